@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.21)
+project(ferry VERSION 0.1.0 LANGUAGES C DESCRIPTION "RDMA proxy for coprocessor cards")
+
+option(FERRY_ASSERTIONS "Check the core's own invariants" ON)
+option(FERRY_WERROR "Treat warnings as errors" OFF)
+option(FERRY_TESTS "Build the tests" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes)
+if(FERRY_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+find_package(PkgConfig)
+include(cmake/Layers.cmake)
+if(FERRY_TESTS)
+  enable_testing()
+  include(cmake/Tests.cmake)
+endif()
+
+# In dependency order.
+foreach(directory core client os settings backends/scif_shim backends/scif backends/verbs
+                  backends/ofi runtime harness sim cli examples)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${directory}/CMakeLists.txt)
+    add_subdirectory(${directory})
+  endif()
+endforeach()
+if(FERRY_TESTS)
+  add_subdirectory(tests)
+endif()
