@@ -1,0 +1,41 @@
+/* Opens the fabric and the bus that the settings name.
+ *
+ * Failure is a negative errno, with cause and remedy in `error`; a program then exits with 3. What
+ * is opened is closed through its own ops. */
+#ifndef FERRY_RUNTIME_DEVICES_H
+#define FERRY_RUNTIME_DEVICES_H
+
+#include <stdint.h>
+
+#include "core/bus.h"
+#include "core/fabric.h"
+#include "ferry.h"
+#include "os/error.h"
+#include "settings/settings.h"
+
+/* Open and not started. -ENOSYS if this build lacks the backend, -ENODEV if it has no device. */
+int ferry_open_fabric(const struct ferry_settings *settings, struct ferry_fabric **fabric,
+                      struct ferry_error *error);
+
+/* A proxy's bus, listening. */
+int ferry_open_proxy_bus(const struct ferry_settings *settings, struct ferry_bus **bus,
+                         struct ferry_error *error);
+
+/* What a rank needs for its role, as ferry_client_setup takes it; the rest is NULL. */
+struct ferry_rank_devices {
+    enum ferry_role role; /* In force: FAR for a NEAR card that has no fabric of its own. */
+    struct ferry_bus *bus;
+    struct ferry_bus_endpoint *proxy;
+    struct ferry_fabric *fabric;
+};
+
+/* Waits for the proxy, with a deadline. If the role in force is not `role`, `error` says why. */
+int ferry_open_rank_devices(const struct ferry_settings *settings, enum ferry_role role,
+                            struct ferry_rank_devices *devices, struct ferry_error *error);
+/* After the client, which disconnects `proxy`, has been closed. */
+void ferry_close_rank_devices(struct ferry_rank_devices *devices);
+
+/* An epoch for a core or a client: it differs between processes, and between calls. */
+uint32_t ferry_fresh_epoch(void);
+
+#endif
