@@ -32,7 +32,7 @@ endif()
 
 # In dependency order.
 foreach(directory core client os settings backends/scif_shim backends/scif backends/verbs
-                  backends/ofi runtime harness sim cli examples)
+                  backends/ofi runtime harness/conformance harness sim cli examples)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${directory}/CMakeLists.txt)
     add_subdirectory(${directory})
   endif()

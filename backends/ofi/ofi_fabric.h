@@ -1,0 +1,27 @@
+/* The fabric on libfabric: connected endpoints of one provider, and `udp` for datagrams. */
+#ifndef FERRY_BACKENDS_OFI_FABRIC_H
+#define FERRY_BACKENDS_OFI_FABRIC_H
+
+#include "core/fabric.h"
+#include "os/error.h"
+
+/* NULL or "" takes the default. */
+struct ferry_ofi_options {
+    const char *provider; /* Default "tcp". */
+    const char *device;   /* The provider's domain: an interface for tcp, an adapter for verbs. */
+    /* The local IP address, in numbers. The default is the device's; with no device either, it is
+     * loopback if the provider can use that, and else its first. */
+    const char *address;
+};
+
+/* Loads libfabric, as ferry_ofi_open does when it must. That takes a good part of a second, once
+ * in a process: call this before forking many. -ENOENT if the library is missing. */
+int ferry_ofi_load(struct ferry_error *error);
+
+/* Opens a fabric, not yet started, which is closed through its ops. On failure `error` has cause
+ * and remedy: -ENOENT (no libfabric), -ENODEV (no such provider, device or address), -EOPNOTSUPP
+ * (the provider lacks something, which is named), -EINVAL (the address is not one). */
+int ferry_ofi_open(const struct ferry_ofi_options *options, struct ferry_fabric **fabric,
+                   struct ferry_error *error);
+
+#endif

@@ -1,0 +1,31 @@
+/* The fabric on libibverbs: InfiniBand, RoCE and soft-RoCE. */
+#ifndef FERRY_BACKENDS_VERBS_FABRIC_H
+#define FERRY_BACKENDS_VERBS_FABRIC_H
+
+#include <stdint.h>
+
+#include "core/fabric.h"
+#include "os/error.h"
+
+enum {
+    FERRY_VERBS_ANY_GID = -1
+};
+
+struct ferry_verbs_options {
+    const char *device; /* NULL or "": the first with an active port, InfiniBand before RoCE. */
+    uint32_t port;      /* 0: the first active one. */
+    int32_t gid_index;  /* FERRY_VERBS_ANY_GID: none on InfiniBand; on RoCE, v2 and IPv4 first. */
+    uint32_t pkey;      /* The partition key itself; 0: the first in the port's table. */
+    uint32_t service_level; /* 0 to 15. */
+};
+
+/* Opens a fabric, not yet started, which is closed through its ops. On failure `error` has cause
+ * and remedy: -ENODEV (no such device, port, GID or partition), -ENETDOWN (no active port),
+ * -ENOMEM (the locked-memory limit is too low to begin), -EINVAL (an option is out of range).
+ *
+ * If the locked-memory limit refuses a queue or a registration later, that call returns -ENOMEM,
+ * and the first such refusal prints how to raise the limit on standard error. */
+int ferry_verbs_open(const struct ferry_verbs_options *options, struct ferry_fabric **fabric,
+                     struct ferry_error *error);
+
+#endif

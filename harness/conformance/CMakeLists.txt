@@ -1,0 +1,1 @@
+ferry_layer(conformance SOURCES suite.c USES ferry_core)
