@@ -1,0 +1,123 @@
+/* One rank's part of a plan, and the oracle that judges what the rank is promised.
+ *
+ * Like the client that it drives, it makes no system call and reads no clock, so the same code runs
+ * in the simulator and in a real process. What ranks must tell each other (addresses, keys, which
+ * operations have completed) travels out of band, as notes. harness/team.h joins the ranks of one
+ * process, and is what the simulator uses.
+ *
+ * A driver opens a client, attaches it, and loops:
+ *
+ *     ferry_client_arm(client);
+ *     deadline = ferry_workload_step(workload, now);
+ *     if the phase is FERRY_WORKLOAD_LOST: detach, close the client, open another and attach it
+ *     sleep on the client's devices until the deadline, or until the host's `wake` is called
+ *
+ * It goes on until every living rank is FERRY_WORKLOAD_DONE, and only then closes the client. */
+#ifndef FERRY_HARNESS_WORKLOAD_H
+#define FERRY_HARNESS_WORKLOAD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "client/client.h"
+#include "core/allocator.h"
+#include "harness/plan.h"
+
+enum {
+    FERRY_NOTE_MAX = 160,
+    FERRY_VIOLATION_TEXT_MAX = 512,
+};
+
+struct ferry_workload;
+
+enum ferry_workload_phase {
+    FERRY_WORKLOAD_DETACHED, /* It has no client. */
+    FERRY_WORKLOAD_RUNNING,
+    FERRY_WORKLOAD_LOST, /* The client lost its proxy or was refused, and has nothing pending. */
+    FERRY_WORKLOAD_DONE, /* No connection, region or operation is left, and all is checked. */
+};
+
+/* A broken promise. */
+struct ferry_violation {
+    bool corruption; /* Its kind of finding: `corruption`, or else `completion`. */
+    /* A failure, which is no finding if a fault touched `rank`, `peer` or what joins them. */
+    bool excusable;
+    uint32_t rank;
+    uint32_t peer;       /* `rank` again if no other is concerned. */
+    const char *checker; /* Static. */
+    char message[FERRY_VIOLATION_TEXT_MAX];
+};
+
+/* Of the plan's operations only, at their source. posted - completed - failed are pending. */
+struct ferry_tally {
+    uint64_t posted;
+    uint64_t completed;
+    uint64_t failed;
+    uint64_t bytes; /* Of those completed. */
+};
+
+enum ferry_workload_event {
+    FERRY_WORKLOAD_POSTED,
+    FERRY_WORKLOAD_COMPLETED, /* With any status. */
+    FERRY_WORKLOAD_NOTIFIED,  /* At the target: an immediate, or a completed receive. */
+};
+
+/* Embed this in a struct of your own. */
+struct ferry_workload_host {
+    /* Carries a note to ferry_workload_deliver of rank `to`, reliably and in order. It may deliver
+     * during the call. Notes have a fixed byte order. */
+    void (*send)(struct ferry_workload_host *host, uint32_t from, uint32_t to, const uint8_t *note,
+                 uint32_t length);
+    /* A note gave the rank something to do: step it soon. Never called during its own step. */
+    void (*wake)(struct ferry_workload_host *host, uint32_t rank);
+    /* After one that is not excusable, the rank does nothing more. */
+    void (*violate)(struct ferry_workload_host *host, const struct ferry_violation *violation);
+    /* May be NULL. For digests and traces. `sequence` counts the posts on the operation's
+     * connection from 0, as the core's view does. */
+    void (*observe)(struct ferry_workload_host *host, enum ferry_workload_event event,
+                    const struct ferry_operation *operation, uint32_t sequence,
+                    enum ferry_status status);
+};
+
+/* All is borrowed until the workload is closed. */
+struct ferry_workload_setup {
+    const struct ferry_plan *plan;
+    uint32_t rank;
+    struct ferry_workload_host *host;
+    /* Two allocations: its state, and as FERRY_ALLOCATE_POOL the memory that it registers. */
+    struct ferry_allocator *allocator;
+    /* Notes take time, so keep a second window of buffers. The same for all ranks. */
+    bool distant;
+};
+
+/* Bytes that ferry_workload_open would allocate for all ranks together, at most. Quick. */
+uint64_t ferry_workload_memory(const struct ferry_plan *plan, bool distant);
+
+/* Returns 0 or -ENOMEM. Sends nothing, and takes notes from now on. */
+int ferry_workload_open(const struct ferry_workload_setup *setup, struct ferry_workload **workload);
+/* After its client is closed. */
+void ferry_workload_close(struct ferry_workload *workload);
+
+/* `client` is newly opened, ready or not, and stays the caller's. */
+void ferry_workload_attach(struct ferry_workload *workload, struct ferry_client *client);
+/* Call once the client is closed. What was pending counts as failed. */
+void ferry_workload_detach(struct ferry_workload *workload);
+
+/* Polls the client, checks, posts and pushes. Returns when to step again if nothing wakes it: at or
+ * before `now_ns` for at once, or FERRY_NEVER. That includes the client's own deadline. */
+uint64_t ferry_workload_step(struct ferry_workload *workload, uint64_t now_ns);
+/* Checks at once what the note says has landed. Never calls the client, so it may come at any time.
+ * Returns 0, or -EPROTO for a malformed note. */
+int ferry_workload_deliver(struct ferry_workload *workload, uint32_t from, const uint8_t *note,
+                           uint32_t length);
+/* `peer` will send no more notes. If it is dead, connections to it must end by themselves. If it is
+ * only stopped, the rank disconnects from it when all its other work is over. */
+void ferry_workload_abandon(struct ferry_workload *workload, uint32_t peer, bool dead);
+
+enum ferry_workload_phase ferry_workload_phase(const struct ferry_workload *workload);
+const struct ferry_tally *ferry_workload_tally(const struct ferry_workload *workload);
+/* Writes what the rank is waiting for, a line for each connection, cut to fit. For a stall. */
+void ferry_workload_describe(const struct ferry_workload *workload, char *text, size_t capacity);
+
+#endif
