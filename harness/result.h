@@ -1,0 +1,83 @@
+/* What came of one run of a scenario, on any backend. */
+#ifndef FERRY_HARNESS_RESULT_H
+#define FERRY_HARNESS_RESULT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/counters.h"
+#include "os/error.h"
+#include "os/text.h"
+#include "settings/settings.h"
+
+/* The version of what `ferry run --json` prints. */
+enum {
+    FERRY_RESULT_FORMAT = 1
+};
+
+enum {
+    FERRY_MESSAGE_SIZE = 1024
+};
+
+enum ferry_finding_kind {
+    FERRY_FINDING_NONE, /* The verdict is "pass". */
+    FERRY_FINDING_OVERLAP,
+    FERRY_FINDING_CORRUPTION,
+    FERRY_FINDING_COMPLETION,
+    FERRY_FINDING_STALL,
+    FERRY_FINDING_LEAK,
+    FERRY_FINDING_MISUSE,
+    FERRY_FINDING_CRASH,
+    FERRY_FINDING_KIND_COUNT,
+};
+
+/* "none", "overlap" and so on, then NULL. */
+extern const char *const ferry_finding_kind_names[FERRY_FINDING_KIND_COUNT + 1];
+
+/* Plain data, so that it can cross a pipe. */
+struct ferry_finding {
+    enum ferry_finding_kind kind;
+    char checker[FERRY_NAME_SIZE];    /* The rule that was broken, in a few fixed words. */
+    char message[FERRY_MESSAGE_SIZE]; /* What happened, in a sentence or two. */
+};
+
+/* A zeroed struct is a pass with nothing done. All but `explanation` is plain data. */
+struct ferry_result {
+    struct ferry_finding finding;
+    struct ferry_text explanation; /* Lines that follow the message: last events, pools, rings. */
+
+    char fabric[FERRY_NAME_SIZE];
+    char device[FERRY_NAME_SIZE];
+    char bus[FERRY_NAME_SIZE];
+    uint64_t seed;
+    uint64_t digest; /* Of the whole event history. */
+    struct {
+        uint64_t posted; /* completed + failed */
+        uint64_t completed;
+        uint64_t failed;
+    } ops;
+    uint64_t bytes;
+    uint64_t wall_ns;
+    uint64_t virtual_ns;                    /* In the simulator: how long the workload took. */
+    uint64_t counters[FERRY_COUNTER_COUNT]; /* Sums over all cores. */
+    uint64_t marks[FERRY_MARK_COUNT];
+};
+
+static inline bool ferry_result_passed(const struct ferry_result *result)
+{
+    return result->finding.kind == FERRY_FINDING_NONE;
+}
+
+/* Records a finding, unless there is one: later ones are mostly its echoes. True if it did. */
+bool ferry_finding_report(struct ferry_finding *finding, enum ferry_finding_kind kind,
+                          const char *checker, const char *format, ...) FERRY_PRINTF(4, 5);
+
+/* Adds one core's counters and marks, as ferry_device_view has them. */
+void ferry_result_count(struct ferry_result *result, const uint64_t *counters,
+                        const uint64_t *marks);
+void ferry_result_name_backend(struct ferry_result *result, const char *fabric, const char *device,
+                               const char *bus);
+/* Frees the explanation, and zeroes all. */
+void ferry_result_free(struct ferry_result *result);
+
+#endif

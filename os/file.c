@@ -1,0 +1,147 @@
+#include "os/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int read_to_end(int descriptor, size_t limit, struct ferry_text *text)
+{
+    char block[16384];
+    size_t total = 0;
+
+    for (;;) {
+        const ssize_t length = TEMP_FAILURE_RETRY(read(descriptor, block, sizeof(block)));
+        if (length < 0)
+            return -errno;
+        total += (size_t)length;
+        if (total > limit)
+            return -EFBIG;
+        ferry_text_add_bytes(text, block, (size_t)length);
+        if (text->failed)
+            return -ENOMEM;
+        if (length == 0)
+            return 0;
+    }
+}
+
+int ferry_file_read(const char *path, size_t limit, struct ferry_text *text,
+                    struct ferry_error *error)
+{
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return ferry_fail_errno(error, "%s: cannot read", path);
+
+    const int status = read_to_end(descriptor, limit, text);
+    close(descriptor);
+    if (status == -EFBIG)
+        return ferry_fail(error, status, "%s: larger than the limit of %zu KiB", path, limit >> 10);
+    if (status)
+        return ferry_fail(error, status, "%s: cannot read: %s", path, strerror(-status));
+    return 0;
+}
+
+int ferry_write_all(int descriptor, const char *bytes, size_t length)
+{
+    while (length) {
+        const ssize_t written = TEMP_FAILURE_RETRY(write(descriptor, bytes, length));
+        if (written < 0)
+            return -errno;
+        bytes += written;
+        length -= (size_t)written;
+    }
+    return 0;
+}
+
+static int write_file(const char *path, int flags, const struct ferry_text *text)
+{
+    const int descriptor = open(path, O_WRONLY | O_CLOEXEC | flags, 0666);
+    if (descriptor < 0)
+        return -errno;
+
+    int status = ferry_write_all(descriptor, text->bytes, text->length);
+    if (!status && (flags & O_CREAT) && fsync(descriptor) != 0 && errno != EINVAL)
+        status = -errno;
+    if (close(descriptor) != 0 && !status)
+        status = -errno;
+    return status;
+}
+
+static int replace_file(const char *path, const struct ferry_text *text)
+{
+    char resolved[PATH_MAX];
+    char temporary[PATH_MAX + 32];
+
+    if (realpath(path, resolved))
+        path = resolved;
+    snprintf(temporary, sizeof(temporary), "%s.%ld.tmp", path, (long)getpid());
+    unlink(temporary);
+
+    int status = write_file(temporary, O_CREAT | O_EXCL, text);
+    if (!status && rename(temporary, path) != 0)
+        status = -errno;
+    if (status)
+        unlink(temporary);
+    return status;
+}
+
+/* /dev/stdout may lead to a regular file, which must not be swapped behind its other writers. */
+static bool is_stream(const char *path)
+{
+    struct stat about;
+
+    if (stat(path, &about) != 0)
+        return false;
+    return !S_ISREG(about.st_mode) || strncmp(path, "/dev/std", strlen("/dev/std")) == 0 ||
+           strncmp(path, "/dev/fd/", strlen("/dev/fd/")) == 0;
+}
+
+int ferry_file_write(const char *path, const struct ferry_text *text, struct ferry_error *error)
+{
+    int status = -ENOMEM;
+
+    if (!text->failed)
+        status = is_stream(path) ? write_file(path, O_APPEND, text) : replace_file(path, text);
+    return status ? ferry_fail(error, status, "%s: cannot write: %s", path, strerror(-status)) : 0;
+}
+
+int ferry_file_check_writable(const char *path, struct ferry_error *error)
+{
+    char copy[PATH_MAX];
+    struct stat about;
+
+    if (!path[0])
+        return ferry_fail(error, -ENOENT, "a file name is empty");
+    if (!ferry_string_copy(copy, sizeof(copy), path))
+        errno = ENAMETOOLONG;
+    else if (stat(path, &about) == 0 && S_ISDIR(about.st_mode))
+        errno = EISDIR;
+    else if (access(is_stream(path) ? path : dirname(copy), W_OK) == 0)
+        return 0;
+    return ferry_fail_errno(error, "%s: cannot write", path);
+}
+
+int ferry_directory_make(const char *path, struct ferry_error *error)
+{
+    char partial[PATH_MAX];
+    struct stat about;
+
+    if (!ferry_string_copy(partial, sizeof(partial), path))
+        return ferry_fail(error, -ENAMETOOLONG, "%.200s...: the name is too long", path);
+    for (size_t end = 1; end <= strlen(path); end++) {
+        if (path[end] != '/' && path[end] != '\0')
+            continue;
+        partial[end] = '\0';
+        if (mkdir(partial, 0777) != 0 && errno != EEXIST)
+            return ferry_fail_errno(error, "%s: cannot make the directory", partial);
+        partial[end] = path[end];
+    }
+    if (stat(path, &about) != 0 || !S_ISDIR(about.st_mode))
+        return ferry_fail(error, -ENOTDIR, "%s: not a directory", path);
+    return 0;
+}

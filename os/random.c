@@ -1,0 +1,21 @@
+#include "os/random.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "os/clock.h"
+
+uint64_t ferry_random_fresh(void)
+{
+    uint64_t number = 0;
+    ssize_t length = 0;
+    const int descriptor = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
+
+    if (descriptor >= 0) {
+        length = TEMP_FAILURE_RETRY(read(descriptor, &number, sizeof(number)));
+        close(descriptor);
+    }
+    if (length == (ssize_t)sizeof(number))
+        return number;
+    return ferry_random_stream(ferry_clock_ns(), (uint64_t)getpid(), 0).state;
+}

@@ -1,0 +1,1 @@
+ferry_layer(settings SOURCES settings.c USES ferry_os)
