@@ -58,7 +58,10 @@ struct ferry_result {
     } ops;
     uint64_t bytes;
     uint64_t wall_ns;
-    uint64_t virtual_ns;                    /* In the simulator: how long the workload took. */
+    uint64_t virtual_ns;                    /* In the simulator: the whole run, */
+    uint64_t busy_ns;                       /* from the first post to the last completion, */
+    uint64_t datagrams;                     /* the datagrams sent, */
+    uint64_t events;                        /* and the events scheduled. */
     uint64_t counters[FERRY_COUNTER_COUNT]; /* Sums over all cores. */
     uint64_t marks[FERRY_MARK_COUNT];
 };

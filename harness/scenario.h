@@ -141,15 +141,16 @@ struct ferry_faults {
 
 enum ferry_policy {
     FERRY_POLICY_UNIFORM,
-    FERRY_POLICY_STARVE, /* One entity runs only when nothing else can. */
+    FERRY_POLICY_STARVED, /* One entity runs only when nothing else can. */
     FERRY_POLICY_BURSTS,
     FERRY_POLICY_NEWEST_FIRST,
-    FERRY_POLICY_IN_ORDER, /* No departures but those that [order] lists. */
+    FERRY_POLICY_IN_ORDER,
+    FERRY_POLICY_LISTED, /* No departures but those that [order] lists. */
 };
 
 struct ferry_schedule {
     enum ferry_policy policy;
-    uint32_t victim; /* Of STARVE, modulo the number of entities; FERRY_AUTO draws one. */
+    uint32_t victim; /* Of STARVED, modulo the number of entities; FERRY_AUTO draws one. */
 };
 
 /* One line of [operations]: "17 = write from=0 to=3 size=4097 buffers=2 fence=weak". The id names
@@ -171,32 +172,10 @@ struct ferry_scenario_operation {
     uint32_t late_receive;
 };
 
-/* What a departure from in-order scheduling holds back. */
-#define FERRY_ORDER_POINTS(X)     \
-    X(BUS_READ, "bus_read")       \
-    X(BUS_WRITE, "bus_write")     \
-    X(BUS_MESSAGE, "bus_message") \
-    X(WORK, "work")               \
-    X(COMPLETION, "completion")   \
-    X(DATAGRAM, "datagram")       \
-    X(PROXY, "proxy")             \
-    X(RANK, "rank")
-
-enum ferry_order_point {
-#define X(name, word) FERRY_ORDER_##name,
-    FERRY_ORDER_POINTS(X)
-#undef X
-    FERRY_ORDER_POINT_COUNT
-};
-
-/* One line of [order]: "1 = bus_read host=0 entity=2 index=5 delay=20us". Event number `index` of
- * that kind, on that entity of that host, happens `delay_ns` late. */
+/* One line of [order]: "late.fetch.op17.0 = 40000". sim/sim.h says what they mean. */
 struct ferry_departure {
-    enum ferry_order_point point;
-    uint32_t host;
-    uint32_t entity;
-    uint32_t index;
-    uint64_t delay_ns;
+    char name[FERRY_NAME_SIZE];
+    uint64_t number;
 };
 
 /* Owns its three arrays, which come from malloc; the rest is plain data. */

@@ -1,5 +1,6 @@
 #include "os/random.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
