@@ -11,7 +11,6 @@
 
 #include "core/config.h"
 #include "ferry.h"
-#include "harness/plan.h"
 #include "harness/result.h"
 #include "os/error.h"
 #include "os/random.h"
@@ -71,23 +70,47 @@ struct ferry_host_override {
     struct ferry_device_model device;
 };
 
+enum ferry_pattern {
+    FERRY_PATTERN_ALLTOALL,
+    FERRY_PATTERN_INCAST,
+    FERRY_PATTERN_RING,
+    FERRY_PATTERN_PAIR,
+    FERRY_PATTERN_PINGPONG,
+    FERRY_PATTERN_RANDOM,
+};
+
+/* Bits of `ops`. */
+enum ferry_workload_op {
+    FERRY_WORKLOAD_WRITE = 1,
+    FERRY_WORKLOAD_WRITE_IMM = 2,
+    FERRY_WORKLOAD_SEND = 4,
+    FERRY_WORKLOAD_READ = 8,
+    FERRY_WORKLOAD_ATOMIC = 16,
+    FERRY_WORKLOAD_MESSAGE = 32,
+};
+
 /* Both ends included. */
 struct ferry_size_range {
     uint64_t least;
     uint64_t most;
 };
 
-/* See struct ferry_plan. */
 struct ferry_scenario_workload {
     enum ferry_pattern pattern;
-    uint32_t ops; /* FERRY_BIT of each enum ferry_plan_kind. */
+    uint32_t ops;
     struct ferry_size_range size;
     uint32_t rounds;
-    uint32_t window;                    /* Operations in flight on one connection. */
-    uint32_t twists[FERRY_TWIST_COUNT]; /* Chances, as are the next two. */
-    uint32_t crossed;
-    uint32_t rejected;
-    uint64_t late_ns;
+    uint32_t window;  /* Operations in flight on one connection. */
+    uint32_t scatter; /* Most buffers in one operation: 1 to FERRY_BUFFERS_MAX. */
+    /* Chances, for each operation: */
+    uint32_t edge_sizes; /* A size within two bytes of 0, 64, the inline size, a segment, a pool. */
+    uint32_t unaligned;
+    uint32_t overlapping; /* Its target overlaps that of an earlier one on the connection. */
+    uint32_t unsignalled;
+    uint32_t fences;
+    uint32_t flushes;
+    uint32_t late_receives;
+    uint32_t crossed_connects; /* For each pair of ranks: both connect at once. */
 };
 
 struct ferry_faults {
@@ -110,6 +133,10 @@ struct ferry_faults {
     uint32_t device_losses;
     uint32_t garbage_ranks;
     uint32_t garbage_peers;
+    uint32_t deregistrations; /* With work in flight, as are */
+    uint32_t disconnects;     /* these. */
+    uint32_t bad_keys;
+    uint32_t short_receives;
 };
 
 enum ferry_policy {
@@ -124,6 +151,25 @@ enum ferry_policy {
 struct ferry_schedule {
     enum ferry_policy policy;
     uint32_t victim; /* Of STARVED, modulo the number of entities; FERRY_AUTO draws one. */
+};
+
+/* One line of [operations]: "17 = write from=0 to=3 size=4097 buffers=2 fence=weak". The id names
+ * the operation in messages, and keys the random stream that its payload and every detail left at
+ * FERRY_AUTO come from, so removing one operation changes no other. */
+struct ferry_scenario_operation {
+    uint32_t id;
+    enum ferry_op op; /* Up to FERRY_OP_FLUSH, or FERRY_OP_MESSAGE_SEND. */
+    uint32_t from;
+    uint32_t to;
+    uint32_t size;
+    /* Each of these may be FERRY_AUTO. */
+    uint32_t buffers;
+    uint32_t source_offset; /* From a 64-byte boundary. */
+    uint32_t target_offset;
+    uint32_t fence;       /* An enum ferry_fence. */
+    uint32_t unsignalled; /* 0 or 1, as are the next two. */
+    uint32_t overlapping;
+    uint32_t late_receive;
 };
 
 /* One line of [order]: "late.fetch.op17.0 = 40000". sim/sim.h says what they mean. */
@@ -152,7 +198,7 @@ struct ferry_scenario {
     uint32_t override_capacity;
 
     bool listed; /* The operations below, even if none, take the place of the pattern. */
-    struct ferry_operation *operations; /* In posting order. Ids are unique. */
+    struct ferry_scenario_operation *operations; /* In posting order. Ids are unique. */
     uint32_t operation_count;
     uint32_t operation_capacity;
 
@@ -191,9 +237,6 @@ static inline uint32_t ferry_scenario_job_of(const struct ferry_scenario *scenar
     return rank % scenario->cluster.jobs;
 }
 
-/* The plan borrows the operations of the scenario. */
-void ferry_scenario_plan(const struct ferry_scenario *scenario, struct ferry_plan *plan);
-
 enum ferry_role ferry_scenario_role_of(const struct ferry_scenario *scenario, uint32_t rank);
 const struct ferry_config *ferry_scenario_config(const struct ferry_scenario *scenario,
                                                  uint32_t host);
@@ -203,8 +246,8 @@ const struct ferry_device_model *ferry_scenario_device(const struct ferry_scenar
 /* Each returns NULL if memory ran out, or else an entry that is valid until the next is added. */
 /* The host's override; a new one starts as a copy of `proxy` and `device`. */
 struct ferry_host_override *ferry_scenario_override(struct ferry_scenario *scenario, uint32_t host);
-/* A last operation, zeroed. Sets `listed`. */
-struct ferry_operation *ferry_scenario_add_operation(struct ferry_scenario *scenario);
+/* A last operation, zeroed but for the details, which are FERRY_AUTO. Sets `listed`. */
+struct ferry_scenario_operation *ferry_scenario_add_operation(struct ferry_scenario *scenario);
 /* A last departure, zeroed. */
 struct ferry_departure *ferry_scenario_add_departure(struct ferry_scenario *scenario);
 
