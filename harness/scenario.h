@@ -110,7 +110,9 @@ struct ferry_scenario_workload {
     uint32_t fences;
     uint32_t flushes;
     uint32_t late_receives;
-    uint32_t crossed_connects; /* For each pair of ranks: both connect at once. */
+    uint32_t crossed_connects;  /* For each pair of ranks: both connect at once. */
+    uint32_t rejected_connects; /* For each connection: a first try is rejected or unheard. */
+    uint64_t late_by_ns; /* The longest wait of a late receive, deregistration or disconnect. */
 };
 
 struct ferry_faults {
@@ -153,6 +155,15 @@ struct ferry_schedule {
     uint32_t victim; /* Of STARVED, modulo the number of entities; FERRY_AUTO draws one. */
 };
 
+/* A deliberate error. It may end the operation's connection; the ranks then make another. */
+enum ferry_operation_fault {
+    FERRY_OPERATION_SOUND,
+    FERRY_OPERATION_BAD_KEY, /* Or a bad range, right or alignment. */
+    FERRY_OPERATION_SHORT_RECEIVE,
+    FERRY_OPERATION_DEREGISTER, /* One end deregisters its memory while it is in flight. */
+    FERRY_OPERATION_DISCONNECT, /* Its source disconnects while it is in flight. */
+};
+
 /* One line of [operations]: "17 = write from=0 to=3 size=4097 buffers=2 fence=weak". The id names
  * the operation in messages, and keys the random stream that its payload and every detail left at
  * FERRY_AUTO come from, so removing one operation changes no other. */
@@ -170,6 +181,7 @@ struct ferry_scenario_operation {
     uint32_t unsignalled; /* 0 or 1, as are the next two. */
     uint32_t overlapping;
     uint32_t late_receive;
+    enum ferry_operation_fault fault;
 };
 
 /* One line of [order]: "late.fetch.op17.0 = 40000". sim/sim.h says what they mean. */

@@ -15,9 +15,9 @@ struct ferry_team;
 struct ferry_team_owner {
     void (*wake)(struct ferry_team_owner *owner, uint32_t rank);
     void (*violate)(struct ferry_team_owner *owner, const struct ferry_violation *violation);
-    /* Whether a fault so far touched either rank, its proxy, or what joins them. `peer` may equal
-     * `rank`, when the rank could not attach or register. */
-    bool (*excused)(struct ferry_team_owner *owner, uint32_t rank, uint32_t peer);
+    /* Whether a fault so far accounts for an excusable violation: one that touched its rank, its
+     * peer, their proxies or what joins them. */
+    bool (*excused)(struct ferry_team_owner *owner, const struct ferry_violation *violation);
     void (*observe)(struct ferry_team_owner *owner, enum ferry_workload_event event,
                     const struct ferry_operation *operation, uint32_t sequence,
                     enum ferry_status status); /* May be NULL. */
@@ -34,6 +34,9 @@ struct ferry_workload *ferry_team_rank(const struct ferry_team *team, uint32_t r
 /* The rank will never be stepped again: it is `dead` (crashed, or left with no proxy), or stopped
  * for good. What it had pending counts as failed. Its memory stays until the team is closed. */
 void ferry_team_remove(struct ferry_team *team, uint32_t rank, bool dead);
+
+/* Calls ferry_workload_distrust for both. */
+void ferry_team_distrust(struct ferry_team *team, uint32_t rank, uint32_t peer);
 
 /* Whether every rank is done or removed. Cheap enough to ask after every step. */
 bool ferry_team_done(struct ferry_team *team);

@@ -43,6 +43,7 @@ struct ferry_violation {
     bool corruption; /* Its kind of finding: `corruption`, or else `completion`. */
     /* A failure, which is no finding if a fault touched `rank`, `peer` or what joins them. */
     bool excusable;
+    bool in_setup; /* Attaching, registering or connecting failed, as when memory runs out. */
     uint32_t rank;
     uint32_t peer;       /* `rank` again if no other is concerned. */
     const char *checker; /* Static. */
@@ -91,9 +92,6 @@ struct ferry_workload_setup {
     bool distant;
 };
 
-/* Bytes that ferry_workload_open would allocate for all ranks together, at most. Quick. */
-uint64_t ferry_workload_memory(const struct ferry_plan *plan, bool distant);
-
 /* Returns 0 or -ENOMEM. Sends nothing, and takes notes from now on. */
 int ferry_workload_open(const struct ferry_workload_setup *setup, struct ferry_workload **workload);
 /* After its client is closed. */
@@ -115,8 +113,14 @@ int ferry_workload_deliver(struct ferry_workload *workload, uint32_t from, const
  * only stopped, the rank disconnects from it when all its other work is over. */
 void ferry_workload_abandon(struct ferry_workload *workload, uint32_t peer, bool dead);
 
+/* Garbage may have reached what joins the two: judge nothing more of it, and treat the peer as
+ * stopped. Both ranks must be told. */
+void ferry_workload_distrust(struct ferry_workload *workload, uint32_t peer);
+
 enum ferry_workload_phase ferry_workload_phase(const struct ferry_workload *workload);
 const struct ferry_tally *ferry_workload_tally(const struct ferry_workload *workload);
+/* Grows with every post, event and change of phase. */
+uint64_t ferry_workload_progress(const struct ferry_workload *workload);
 /* Writes what the rank is waiting for, a line for each connection, cut to fit. For a stall. */
 void ferry_workload_describe(const struct ferry_workload *workload, char *text, size_t capacity);
 
