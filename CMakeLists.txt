@@ -28,6 +28,7 @@ include(cmake/Layers.cmake)
 if(FERRY_TESTS)
   enable_testing()
   include(cmake/Tests.cmake)
+  include(cmake/Rxe.cmake)
 endif()
 
 # In dependency order.
