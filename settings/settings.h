@@ -12,15 +12,13 @@
 #include "core/config.h"
 #include "os/error.h"
 #include "os/text.h"
+#include "settings/field.h"
 
 enum {
     FERRY_SETTINGS_MAX = 96, /* Rows in the table. */
     FERRY_NAME_SIZE = 64,
     FERRY_PATH_SIZE = 512,
 };
-
-/* The value of a number that is set to "auto". */
-#define FERRY_AUTO UINT32_MAX
 
 enum ferry_fabric_choice {
     FERRY_USE_ANY_FABRIC, /* `ferry run` takes the simulator; ferryd and libferry take verbs. */
