@@ -2,4 +2,11 @@
 ferry_layer(harness
   SOURCES
     result.c
+    scenario.c
+    scenario_check.c
+    scenario_keys.c
   USES ferry_settings)
+
+if(NOT FERRY_CARD)
+  add_subdirectory(ini)
+endif()

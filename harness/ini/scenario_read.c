@@ -1,0 +1,262 @@
+/* Layers a scenario's sources, checks the result, and says which line is to blame. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/list.h"
+#include "harness/ini/loader.h"
+#include "harness/scenario_file.h"
+#include "os/build.h"
+#include "os/file.h"
+#include "os/memory.h"
+#include "settings/ini/settings_file.h"
+#include "settings/table.h"
+
+static const char environment[] = "the environment";
+
+static int fail_at(const struct ferry_place *place, int status, struct ferry_error *error)
+{
+    if (place->line)
+        return ferry_fail_within(error, status, "%s:%u", place->name, place->line);
+    return ferry_fail_within(error, status, "%s%s", place->prefix, place->name);
+}
+
+static const struct ferry_place *place_of(const struct ferry_loader *loader,
+                                          enum ferry_section section, const char *name)
+{
+    const struct ferry_field_table keys = ferry_section_keys(section);
+
+    return &loader->keys[section][ferry_field_find(keys, name, NULL) - keys.fields];
+}
+
+static int take_line(struct ferry_ini_reader *reader, const struct ferry_ini_entry *entry,
+                     struct ferry_error *error)
+{
+    struct ferry_loader *loader = FERRY_CONTAINER(reader, struct ferry_loader, reader);
+
+    loader->here.line = entry->line;
+    return ferry_loader_take(loader, entry, error);
+}
+
+static void take_settings(struct ferry_loader *loader, const struct ferry_settings *settings,
+                          const char *name)
+{
+    const struct ferry_field_table keys = ferry_core_settings_table();
+
+    for (size_t i = 0; i < keys.count; i++) {
+        if (settings->origins[i].source == FERRY_FROM_DEFAULT)
+            continue;
+        ferry_field_copy(&keys.fields[i], &settings->core, &loader->scenario->proxy);
+        loader->keys[FERRY_SECTION_PROXY][i] =
+            (struct ferry_place){"", name, settings->origins[i].line, ++loader->here.order};
+    }
+}
+
+static int take_set(struct ferry_loader *loader, const char *set, struct ferry_error *error)
+{
+    char copy[FERRY_VALUE_SIZE];
+    struct ferry_ini_entry entry = {.section = ""};
+
+    loader->here = (struct ferry_place){"--set ", set, 0, loader->here.order};
+    if (!ferry_string_copy(copy, sizeof(copy), set))
+        return ferry_fail(error, -EINVAL, "too long");
+    char *equals = strchr(copy, '=');
+    if (!equals)
+        return ferry_fail(error, -EINVAL, "expected section.key=value");
+    *equals = '\0';
+    entry.value = equals + 1;
+
+    char *dot = strchr(copy, '.');
+    if (dot) {
+        *dot = '\0';
+        entry.section = ferry_trim(copy);
+    }
+    entry.name = ferry_trim(dot ? dot + 1 : copy);
+    if (!dot && ferry_section_of_key(entry.name) < FERRY_SECTION_COUNT)
+        entry.section = ferry_section_name(ferry_section_of_key(entry.name));
+    return ferry_loader_take(loader, &entry, error);
+}
+
+static int take_changes(struct ferry_loader *loader, const struct ferry_scenario_changes *changes,
+                        struct ferry_error *error)
+{
+    struct ferry_settings settings;
+
+    if (changes->config_file) {
+        ferry_settings_init(&settings);
+        const int status =
+            ferry_settings_read_file(&settings, changes->config_file, changes->notes, error);
+        if (status)
+            return status;
+        take_settings(loader, &settings, changes->config_file);
+    }
+    if (changes->environment && loader->scenario->finding.kind == FERRY_FINDING_NONE) {
+        ferry_settings_init(&settings);
+        if (ferry_settings_read_environment(&settings, error))
+            return -EINVAL;
+        take_settings(loader, &settings, environment);
+    }
+    for (uint32_t i = 0; i < changes->set_count; i++) {
+        const int status = take_set(loader, changes->sets[i], error);
+        if (status)
+            return fail_at(&loader->here, status, error);
+    }
+    return 0;
+}
+
+/* Two defaults follow what was given. */
+static void fit_defaults(struct ferry_loader *loader)
+{
+    struct ferry_scenario *scenario = loader->scenario;
+
+    if (!place_of(loader, FERRY_SECTION_PROXY, "segment_size")->name &&
+        scenario->proxy.segment_size > scenario->proxy.pool_size)
+        scenario->proxy.segment_size = (uint32_t)scenario->proxy.pool_size;
+    if (!place_of(loader, FERRY_SECTION_SCHEDULE, "policy")->name && scenario->order_count)
+        scenario->schedule.policy = FERRY_POLICY_LISTED;
+}
+
+static int apply_host_keys(struct ferry_loader *loader, struct ferry_error *error)
+{
+    for (uint32_t i = 0; i < loader->host_key_count; i++) {
+        const struct ferry_host_key *given = &loader->host_keys[i];
+        struct ferry_host_override *override =
+            ferry_scenario_override(loader->scenario, given->host);
+
+        if (!override)
+            return ferry_fail(error, -ENOMEM, "out of memory");
+        if (given->key && given->section == FERRY_SECTION_PROXY)
+            ferry_field_put(given->key, &override->proxy, given->value);
+        else if (given->key)
+            ferry_field_put(given->key, &override->device, given->value);
+    }
+    return 0;
+}
+
+/* Of the keys that the message names, the one given last. NULL if none was given. */
+static const struct ferry_place *find_culprit(const struct ferry_loader *loader,
+                                              const struct ferry_scenario_blame *blame,
+                                              const char *message)
+{
+    const struct ferry_place *culprit = NULL;
+
+    if (blame->operation != FERRY_AUTO)
+        return &loader->operations.items[blame->operation];
+    for (uint32_t i = 0; i < loader->host_key_count; i++) {
+        const struct ferry_host_key *given = &loader->host_keys[i];
+        if (given->host == blame->host &&
+            (!culprit || (given->key && ferry_field_mentioned(given->key, message))))
+            culprit = &given->place;
+    }
+    if (culprit)
+        return culprit;
+
+    for (enum ferry_section section = 0; section < FERRY_SECTION_COUNT; section++) {
+        const struct ferry_field_table keys = ferry_section_keys(section);
+        for (size_t i = 0; i < keys.count; i++) {
+            const struct ferry_place *place = &loader->keys[section][i];
+            if (place->name && (!culprit || place->order > culprit->order) &&
+                ferry_field_mentioned(&keys.fields[i], message))
+                culprit = place;
+        }
+    }
+    return culprit;
+}
+
+static int check(struct ferry_loader *loader, const char *name, uint64_t memory,
+                 struct ferry_error *error)
+{
+    struct ferry_scenario_blame blame;
+    struct ferry_error cause;
+    int status = ferry_loader_check_lists(loader, error);
+
+    if (status)
+        return fail_at(&loader->here, status, error);
+    status = ferry_scenario_inspect(loader->scenario, &blame, &cause);
+    if (!status)
+        status = ferry_scenario_check_memory(loader->scenario, memory, &cause);
+    if (!status)
+        return 0;
+
+    const struct ferry_place *culprit = find_culprit(loader, &blame, cause.message);
+    ferry_fail(error, status, "%s", cause.message);
+    if (culprit)
+        fail_at(culprit, status, error);
+    return culprit && culprit->name == name ? status : ferry_fail_within(error, status, "%s", name);
+}
+
+static void add_notes(const struct ferry_loader *loader, const char *name, struct ferry_text *notes)
+{
+    const struct ferry_scenario *scenario = loader->scenario;
+    const struct ferry_field_table keys = ferry_core_settings_table();
+    char variable[FERRY_NAME_SIZE];
+
+    if (scenario->run.build[0] && strcmp(scenario->run.build, ferry_build_id) != 0)
+        ferry_text_printf(notes,
+                          "%s is from another build (%s; this is %s), so its schedule may differ\n",
+                          name, scenario->run.build, ferry_build_id);
+    for (size_t i = 0; i < keys.count; i++) {
+        if (loader->keys[FERRY_SECTION_PROXY][i].name != environment)
+            continue;
+        ferry_setting_variable(&keys.fields[i], variable);
+        ferry_text_printf(notes, "%s in the environment sets proxy.%s\n", variable,
+                          keys.fields[i].name);
+    }
+}
+
+static int take_all(struct ferry_loader *loader, const char *name, const struct ferry_text *text,
+                    const struct ferry_scenario_changes *changes, struct ferry_error *error)
+{
+    int status = text ? ferry_ini_read(name, text, &loader->reader, error) : 0;
+
+    if (!status && text && !loader->here.order)
+        return ferry_fail(error, -EINVAL, "%s: the file is empty but for comments", name);
+    if (!status && changes)
+        status = take_changes(loader, changes, error);
+    if (status)
+        return status;
+    fit_defaults(loader);
+    return apply_host_keys(loader, error);
+}
+
+static int read_scenario(const char *name, const struct ferry_text *text,
+                         const struct ferry_scenario_changes *changes, uint64_t memory,
+                         struct ferry_scenario *scenario, struct ferry_error *error)
+{
+    struct ferry_loader loader = {
+        .reader = {.take = take_line}, .scenario = scenario, .here = {"", name, 0, 0}};
+
+    ferry_scenario_init(scenario);
+    int status = take_all(&loader, name, text, changes, error);
+    if (!status)
+        status = check(&loader, name, memory, error);
+    if (status)
+        ferry_scenario_free(scenario);
+    else if (changes && changes->notes)
+        add_notes(&loader, name, changes->notes);
+    free(loader.operations.items);
+    free(loader.order.items);
+    free(loader.host_keys);
+    return status;
+}
+
+int ferry_scenario_parse(const char *name, const struct ferry_text *text,
+                         const struct ferry_scenario_changes *changes,
+                         struct ferry_scenario *scenario, struct ferry_error *error)
+{
+    return read_scenario(name, text, changes, UINT64_MAX, scenario, error);
+}
+
+int ferry_scenario_load(const char *path, const struct ferry_scenario_changes *changes,
+                        struct ferry_scenario *scenario, struct ferry_error *error)
+{
+    struct ferry_text text = {0};
+    int status = path ? ferry_file_read(path, FERRY_SCENARIO_SIZE_MAX, &text, error) : 0;
+
+    memset(scenario, 0, sizeof(*scenario));
+    if (!status)
+        status = read_scenario(path ? path : "the default scenario", path ? &text : NULL, changes,
+                               ferry_memory_available(), scenario, error);
+    ferry_text_free(&text);
+    return status;
+}
