@@ -1,4 +1,4 @@
-ferry_layer(os SOURCES clock.c error.c file.c memory.c random.c text.c USES ferry_core)
+ferry_layer(os SOURCES clock.c error.c file.c locked_memory.c memory.c random.c text.c wait_set.c USES ferry_core)
 # Before glibc 2.17, clock_gettime is in librt.
 target_link_libraries(ferry_os PUBLIC rt)
 

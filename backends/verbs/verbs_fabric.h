@@ -17,6 +17,7 @@ struct ferry_verbs_options {
     int32_t gid_index;  /* FERRY_VERBS_ANY_GID: none on InfiniBand; on RoCE, v2 and IPv4 first. */
     uint32_t pkey;      /* The partition key itself; 0: the first in the port's table. */
     uint32_t service_level; /* 0 to 15. */
+    uint32_t inline_size;   /* The most inline bytes to ask of the adapter. */
 };
 
 /* Opens a fabric, not yet started, which is closed through its ops. On failure `error` has cause

@@ -1,0 +1,322 @@
+#include "backends/verbs/port.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "os/text.h"
+
+enum {
+    GID_INDEX_MAX = 255,
+    GID_GAP_MAX = 16, /* Tables are long and nearly empty, and each entry costs a system call. */
+    PKEY_BASE = 0x7fff,
+    SERVICE_LEVEL_MAX = 15,
+};
+
+/* How well a port suits; also how far the search got, for the message. */
+enum fit {
+    FIT_NO_DEVICE,
+    FIT_CANNOT_OPEN,
+    FIT_NO_PORT,
+    FIT_INACTIVE,
+    FIT_SOFT_ROCE,
+    FIT_ROCE,
+    FIT_INFINIBAND,
+};
+
+struct choice {
+    enum fit fit;
+    int open_errno;
+    struct ibv_device *device;
+    uint8_t port;
+};
+
+static bool named(const char *name)
+{
+    return name && name[0];
+}
+
+static enum fit port_fit(struct ibv_context *context, uint8_t number)
+{
+    struct ibv_port_attr attributes;
+
+    memset(&attributes, 0, sizeof(attributes));
+    if (ibv_query_port(context, number, &attributes) != 0)
+        return FIT_NO_PORT;
+    if (attributes.state != IBV_PORT_ACTIVE)
+        return FIT_INACTIVE;
+    if (attributes.link_layer != IBV_LINK_LAYER_ETHERNET)
+        return FIT_INFINIBAND;
+    return strncmp(ibv_get_device_name(context->device), "rxe", 3) == 0 ? FIT_SOFT_ROCE : FIT_ROCE;
+}
+
+static void prefer(struct choice *best, enum fit fit, struct ibv_device *device, uint8_t port)
+{
+    if (fit <= best->fit)
+        return;
+    best->fit = fit;
+    best->device = device;
+    best->port = port;
+}
+
+/* Leaves the best device so far open in `port`. */
+static void consider(const struct ferry_verbs_options *options, struct ibv_device *device,
+                     struct choice *best, struct ferry_verbs_port *port)
+{
+    struct ibv_context *context = ibv_open_device(device);
+    struct ibv_device_attr attributes;
+
+    if (!context || ibv_query_device(context, &attributes) != 0) {
+        best->open_errno = errno;
+        prefer(best, FIT_CANNOT_OPEN, device, 0);
+        if (context)
+            ibv_close_device(context);
+        return;
+    }
+    prefer(best, FIT_NO_PORT, device, 0);
+    for (uint32_t number = 1; number <= attributes.phys_port_cnt; number++)
+        if (options->port == 0 || options->port == number)
+            prefer(best, port_fit(context, (uint8_t)number), device, (uint8_t)number);
+    if (best->device != device) {
+        ibv_close_device(context);
+        return;
+    }
+    if (port->context)
+        ibv_close_device(port->context);
+    port->context = context;
+    port->device = attributes;
+    port->number = best->port;
+}
+
+static int explain_absence(const struct ferry_verbs_options *options, struct ibv_device **devices,
+                           int count, struct ferry_error *error)
+{
+    struct ferry_text names = {0};
+
+    if (count == 0)
+        return ferry_fail(error, -ENODEV,
+                          "no RDMA device: load the adapter's driver and ib_uverbs and install "
+                          "its libibverbs provider, or use soft-RoCE (ci/rxe COMMAND) or "
+                          "--fabric ofi");
+    for (int i = 0; i < count; i++)
+        ferry_text_printf(&names, "%s%s", i ? ", " : "", ibv_get_device_name(devices[i]));
+    if (named(options->device))
+        ferry_fail(error, 0, "no InfiniBand or RoCE device is called '%s': set device to one of %s",
+                   options->device, ferry_text_string(&names));
+    else
+        ferry_fail(error, 0, "no InfiniBand or RoCE device among %s: use --fabric ofi",
+                   ferry_text_string(&names));
+    ferry_text_free(&names);
+    return -ENODEV;
+}
+
+static int explain(const struct ferry_verbs_options *options, const struct choice *best,
+                   struct ferry_error *error)
+{
+    const char *name = ibv_get_device_name(best->device);
+
+    switch (best->fit) {
+    case FIT_CANNOT_OPEN:
+        return ferry_fail(error, -ENODEV,
+                          "cannot open %s: %s: check that /dev/infiniband/uverbs* exists and that "
+                          "this user may read and write it",
+                          name, strerror(best->open_errno));
+    case FIT_NO_PORT:
+        return ferry_fail(error, -ENODEV,
+                          "%s has no port %u: set port to one that 'ferry doctor' lists", name,
+                          options->port);
+    case FIT_INACTIVE:
+        return ferry_fail(error, -ENETDOWN,
+                          "port %u of %s is not active: check its cable, and on InfiniBand that a "
+                          "subnet manager runs",
+                          best->port, name);
+    default:
+        return 0;
+    }
+}
+
+static int choose_port(const struct ferry_verbs_options *options, struct ferry_verbs_port *port,
+                       struct ferry_error *error)
+{
+    struct choice best = {FIT_NO_DEVICE, 0, NULL, 0};
+    int count = 0;
+    struct ibv_device **devices = ibv_get_device_list(&count);
+    int result;
+
+    if (!devices)
+        return explain_absence(options, NULL, 0, error);
+    for (int i = 0; i < count && best.fit != FIT_INFINIBAND; i++) {
+        /* iWARP has no datagrams, and connects only through its own manager. */
+        if (devices[i]->transport_type != IBV_TRANSPORT_IB)
+            continue;
+        if (!named(options->device) ||
+            strcmp(options->device, ibv_get_device_name(devices[i])) == 0)
+            consider(options, devices[i], &best, port);
+    }
+    result = best.device ? explain(options, &best, error)
+                         : explain_absence(options, devices, count, error);
+    ibv_free_device_list(devices);
+    return result;
+}
+
+static bool read_gid(const struct ferry_verbs_port *port, int index, union ibv_gid *gid)
+{
+    return index <= GID_INDEX_MAX && index < port->attributes.gid_tbl_len &&
+           ibv_query_gid(port->context, port->number, index, gid) == 0 &&
+           gid->global.interface_id != 0;
+}
+
+/* The classic calls do not give a GID's type. Kernels without this file have only version 1. */
+static bool is_roce_v2(const struct ferry_verbs_port *port, int index)
+{
+    char text[IBV_SYSFS_PATH_MAX + 64];
+    FILE *file;
+    bool found;
+
+    (void)snprintf(text, sizeof(text), "%s/ports/%u/gid_attrs/types/%d",
+                   port->context->device->ibdev_path, port->number, index);
+    file = fopen(text, "re");
+    if (!file)
+        return false;
+    found = fgets(text, sizeof(text), file) && strstr(text, "v2");
+    (void)fclose(file);
+    return found;
+}
+
+/* Version 2 is routable, and so are addresses that are not link-local. */
+static int best_roce_gid(const struct ferry_verbs_port *port)
+{
+    enum {
+        ROUTABLE = 1,
+        IPV4 = 2,
+        VERSION_2 = 4
+    };
+    int best = 0;
+    int best_score = -1;
+
+    for (int index = 0, gap = 0; gap < GID_GAP_MAX && best_score < VERSION_2 + IPV4; index++) {
+        union ibv_gid gid;
+        struct in6_addr address;
+        int score;
+
+        if (!read_gid(port, index, &gid)) {
+            gap++;
+            continue;
+        }
+        gap = 0;
+        memcpy(&address, gid.raw, sizeof(address));
+        score = is_roce_v2(port, index) ? VERSION_2 : 0;
+        if (IN6_IS_ADDR_V4MAPPED(&address))
+            score += IPV4;
+        else if (!IN6_IS_ADDR_LINKLOCAL(&address))
+            score += ROUTABLE;
+        if (score > best_score) {
+            best = index;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+static int choose_gid(const struct ferry_verbs_options *options, struct ferry_verbs_port *port,
+                      struct ferry_error *error)
+{
+    int index = options->gid_index;
+
+    port->always_global = port->ethernet || index != FERRY_VERBS_ANY_GID;
+    if (index == FERRY_VERBS_ANY_GID)
+        index = port->ethernet ? best_roce_gid(port) : 0;
+    if (!read_gid(port, index, &port->gid))
+        return ferry_fail(error, -ENODEV,
+                          "port %u of %s has no GID at index %d: set gid_index to one that 'ferry "
+                          "doctor' lists; on RoCE, give the network interface an address",
+                          port->number, ibv_get_device_name(port->context->device), index);
+    port->gid_index = (uint8_t)index;
+    return 0;
+}
+
+/* Full membership is preferred, since two limited members cannot talk. */
+static int choose_partition(const struct ferry_verbs_options *options,
+                            struct ferry_verbs_port *port, struct ferry_error *error)
+{
+    uint32_t wanted = options->pkey & PKEY_BASE;
+
+    for (uint16_t index = 0; index < port->attributes.pkey_tbl_len; index++) {
+        uint16_t entry;
+        uint32_t base;
+
+        if (ibv_query_pkey(port->context, port->number, index, &entry) != 0)
+            break;
+        base = ntohs(entry) & PKEY_BASE;
+        if (base == 0 || (wanted != 0 && base != wanted))
+            continue;
+        wanted = base;
+        port->pkey = entry;
+        port->pkey_index = index;
+        if (ntohs(entry) > PKEY_BASE)
+            break;
+    }
+    if (port->pkey == 0)
+        return ferry_fail(error, -ENODEV,
+                          "port %u of %s is not in partition 0x%04x: set pkey to one that 'ferry "
+                          "doctor' lists, or have the subnet manager add the port",
+                          port->number, ibv_get_device_name(port->context->device), options->pkey);
+    return 0;
+}
+
+static int describe_port(const struct ferry_verbs_options *options, struct ferry_verbs_port *port,
+                         struct ferry_error *error)
+{
+    const char *name = ibv_get_device_name(port->context->device);
+    int result;
+
+    if (ibv_query_port(port->context, port->number, &port->attributes) != 0)
+        return ferry_fail(error, -ENODEV, "cannot query port %u of %s: see the kernel's log",
+                          port->number, name);
+    if (port->attributes.active_mtu < IBV_MTU_512)
+        return ferry_fail(error, -ENODEV, "the MTU of port %u of %s is below 512: raise it",
+                          port->number, name);
+    port->ethernet = port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
+    port->service_level = (uint8_t)options->service_level;
+    result = choose_gid(options, port, error);
+    return result < 0 ? result : choose_partition(options, port, error);
+}
+
+int ferry_verbs_port_open(const struct ferry_verbs_options *options, struct ferry_verbs_port *port,
+                          struct ferry_error *error)
+{
+    int result;
+
+    if (options->service_level > SERVICE_LEVEL_MAX)
+        return ferry_fail(error, -EINVAL, "service_level is %u: it must be from 0 to 15",
+                          options->service_level);
+    if (options->gid_index < FERRY_VERBS_ANY_GID || options->gid_index > GID_INDEX_MAX)
+        return ferry_fail(error, -EINVAL, "gid_index is %d: it must be from 0 to 255",
+                          options->gid_index);
+    if (options->pkey > UINT16_MAX || (options->pkey != 0 && (options->pkey & PKEY_BASE) == 0))
+        return ferry_fail(error, -EINVAL,
+                          "pkey is 0x%x: it must have 16 bits, and one of the lower 15 set",
+                          options->pkey);
+    memset(port, 0, sizeof(*port));
+    result = choose_port(options, port, error);
+    if (result == 0)
+        result = describe_port(options, port, error);
+    if (result < 0 && port->context)
+        ibv_close_device(port->context);
+    return result;
+}
+
+bool ferry_verbs_port_unchanged(const struct ferry_verbs_port *port)
+{
+    struct ibv_port_attr attributes;
+    union ibv_gid gid;
+    uint16_t pkey;
+
+    memset(&attributes, 0, sizeof(attributes));
+    return ibv_query_port(port->context, port->number, &attributes) == 0 &&
+           attributes.lid == port->attributes.lid && read_gid(port, port->gid_index, &gid) &&
+           memcmp(gid.raw, port->gid.raw, sizeof(gid.raw)) == 0 &&
+           ibv_query_pkey(port->context, port->number, port->pkey_index, &pkey) == 0 &&
+           pkey == port->pkey;
+}
