@@ -1,11 +1,29 @@
 # What a rank program needs as well: no INI or JSON library, since it may run on a card.
 ferry_layer(harness
   SOURCES
+    payload.c
+    plan.c
     result.c
     scenario.c
     scenario_check.c
     scenario_keys.c
   USES ferry_settings)
+
+if(TARGET ferry_client)
+  target_sources(ferry_harness PRIVATE
+    team.c
+    workload/link.c
+    workload/loan.c
+    workload/messages.c
+    workload/notes.c
+    workload/report.c
+    workload/setup.c
+    workload/slots.c
+    workload/source.c
+    workload/step.c
+    workload/target.c)
+  target_link_libraries(ferry_harness PUBLIC ferry_client)
+endif()
 
 if(NOT FERRY_CARD)
   add_subdirectory(ini)

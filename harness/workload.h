@@ -9,7 +9,7 @@
  *
  *     ferry_client_arm(client);
  *     deadline = ferry_workload_step(workload, now);
- *     if the phase is FERRY_WORKLOAD_LOST: detach, close the client, open another and attach it
+ *     if the phase is FERRY_WORKLOAD_LOST: close the client, detach, open another and attach it
  *     sleep on the client's devices until the deadline, or until the host's `wake` is called
  *
  * It goes on until every living rank is FERRY_WORKLOAD_DONE, and only then closes the client. */
@@ -86,7 +86,7 @@ struct ferry_workload_setup {
     const struct ferry_plan *plan;
     uint32_t rank;
     struct ferry_workload_host *host;
-    /* Two allocations: its state, and as FERRY_ALLOCATE_POOL the memory that it registers. */
+    /* For its state, and as FERRY_ALLOCATE_POOL the memory that it registers. */
     struct ferry_allocator *allocator;
     /* Notes take time, so keep a second window of buffers. The same for all ranks. */
     bool distant;

@@ -1,0 +1,173 @@
+/* Violations and waits, in words. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "harness/workload/state.h"
+
+/* Text in a fixed buffer, cut to fit. */
+struct line {
+    char *bytes;
+    size_t capacity;
+};
+
+FERRY_PRINTF(2, 0) static void add_list(struct line *line, const char *format, va_list arguments)
+{
+    const size_t used = strlen(line->bytes);
+
+    (void)vsnprintf(line->bytes + used, line->capacity - used, format, arguments);
+}
+
+FERRY_PRINTF(2, 3) static void add(struct line *line, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    add_list(line, format, arguments);
+    va_end(arguments);
+}
+
+const char *workload_status_name(enum ferry_status status)
+{
+    static const char *const names[] = {
+        "FERRY_OK",           "FERRY_FLUSHED",     "FERRY_LOCAL_ACCESS", "FERRY_REMOTE_ACCESS",
+        "FERRY_TOO_LONG",     "FERRY_TIMED_OUT",   "FERRY_LINK_LOST",    "FERRY_PROXY_LOST",
+        "FERRY_REJECTED",     "FERRY_UNREACHABLE", "FERRY_NO_RESOURCES", "FERRY_PROTOCOL",
+        "FERRY_DISCONNECTED",
+    };
+
+    return (size_t)status < sizeof(names) / sizeof(names[0]) ? names[status] : "an unknown status";
+}
+
+static void name_step(struct line *line, const struct step *step)
+{
+    const struct ferry_operation *operation = &step->operation;
+
+    add(line, "operation %" PRIu64 " (%s of %u bytes, rank %u to rank %u)", operation->id,
+        ferry_op_name(operation->op), operation->size, operation->from, operation->to);
+}
+
+static void name_link(struct line *line, const struct ferry_workload *workload,
+                      const struct link *link)
+{
+    add(line, "rank %u's %s with rank %u", workload->rank,
+        link->way == WAY_MESSAGES ? "messages" : "connection", link->peer);
+}
+
+void workload_report(struct ferry_workload *workload, enum verdict verdict, const char *checker,
+                     struct link *link, const struct step *step, const char *format, ...)
+{
+    const bool excusable = verdict >= VERDICT_FAILURE;
+    struct ferry_violation violation;
+    struct line line = {violation.message, sizeof(violation.message)};
+    va_list arguments;
+
+    if (workload->halted ||
+        (link && (link->muted || (excusable && (link->doomed || link->suspected)))))
+        return;
+    violation.corruption = verdict == VERDICT_CORRUPTION;
+    violation.excusable = excusable;
+    violation.in_setup = verdict == VERDICT_SETUP_FAILURE;
+    violation.rank = workload->rank;
+    violation.peer = link ? link->peer : workload->rank;
+    violation.checker = checker;
+    violation.message[0] = '\0';
+    if (step)
+        name_step(&line, step);
+    else if (link)
+        name_link(&line, workload, link);
+    else
+        add(&line, "rank %u", workload->rank);
+    add(&line, ": ");
+    va_start(arguments, format);
+    add_list(&line, format, arguments);
+    va_end(arguments);
+    if (excusable)
+        add(&line, ", and no fault accounts for that");
+    if (link && excusable)
+        link->suspected = true;
+    workload->halted = !excusable;
+    workload->host->violate(workload->host, &violation);
+}
+
+static void describe_source(struct line *line, const struct source *out)
+{
+    if (out->completed != out->posted) {
+        add(line, "; ");
+        name_step(line, lane_step(&out->lane, out->completed));
+        add(line, " is the oldest of %u that have not completed", out->posted - out->completed);
+    } else if (out->flush_pending) {
+        add(line, "; a flush has not completed");
+    } else if (out->failed) {
+        add(line, "; an operation has failed");
+    } else if (out->lane.has_next) {
+        add(line, "; operation %" PRIu64 " waits for the peer to be ready", out->lane.next.id);
+    }
+    if (out->lane.loan.region)
+        add(line, "; a source region is still registered");
+}
+
+static void describe_target(struct line *line, const struct target *in)
+{
+    if (in->retired != in->lane.drawn) {
+        add(line, "; it expects ");
+        name_step(line, lane_step(&in->lane, in->retired));
+        if (in->retired < in->lane.landed)
+            add(line, ", which has completed at its source");
+    }
+    if (in->receives)
+        add(line, "; %u receives are posted", in->receives);
+    if (in->lane.loan.region)
+        add(line, "; a target region is still registered");
+}
+
+static const char *link_state_words(const struct link *link)
+{
+    if (link->state == LINK_IDLE || (link->state == LINK_OPEN && !link->peer_greeted))
+        return "waiting for the peer's address";
+    if (link->way == WAY_MESSAGES)
+        return "open";
+    if (link->state != LINK_OPEN)
+        return "ended here, and not at the peer";
+    if (!link->connected)
+        return link->connection ? "connecting" : "waiting for the peer to connect";
+    if (link->disconnected)
+        return "disconnecting";
+    if (link->peer_down || link->gone)
+        return "ended at the peer, and not here";
+    return link->finished ? "finished here" : "connected";
+}
+
+void ferry_workload_describe(const struct ferry_workload *workload, char *text, size_t capacity)
+{
+    static const char *const stages[] = {
+        [STAGE_ATTACHING] = "waits for its proxy's welcome",
+        [STAGE_REGISTERING] = "waits for its memory to be registered",
+        [STAGE_DEREGISTERING] = "waits for its memory to be deregistered",
+        [STAGE_LOSING] = "has lost its proxy, and waits for its work to be flushed",
+    };
+    struct line line = {text, capacity};
+
+    text[0] = '\0';
+    if (workload->phase == FERRY_WORKLOAD_DONE)
+        return;
+    if (workload->phase != FERRY_WORKLOAD_RUNNING)
+        add(&line, "rank %u has no proxy\n", workload->rank);
+    else if (workload->stage != STAGE_WORKING)
+        add(&line, "rank %u %s\n", workload->rank, stages[workload->stage]);
+    /* Links with work in flight say the most, so they come first. */
+    for (int busy = 1; busy >= 0; busy--) {
+        for (uint32_t number = 0; number < workload->link_count; number++) {
+            const struct link *link = &workload->links[number];
+
+            if (link->state == LINK_CLOSED || (link->out.completed != link->out.posted) != busy)
+                continue;
+            name_link(&line, workload, link);
+            add(&line, ": %s", link_state_words(link));
+            describe_source(&line, &link->out);
+            describe_target(&line, &link->in);
+            add(&line, "\n");
+        }
+    }
+}
