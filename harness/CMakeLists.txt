@@ -27,4 +27,5 @@ endif()
 
 if(NOT FERRY_CARD)
   add_subdirectory(ini)
+  add_subdirectory(output)
 endif()

@@ -12,11 +12,13 @@
 
 /* What overrides the file, later ones winning. */
 struct ferry_scenario_changes {
-    const char *config_file; /* NULL, or a settings file, whose proxy settings apply. */
-    bool environment;        /* FERRY_* applies, unless the scenario is a finding. */
-    const char *const *sets; /* "section.key=value" */
+    const struct ferry_settings *config; /* NULL, or the proxy settings that it was given apply. */
+    bool environment;                    /* FERRY_* applies, unless the scenario is a finding. */
+    const char *const *sets;             /* "section.key=value" */
     uint32_t set_count;
     struct ferry_text *notes; /* NULL, or gets a line for each thing that a user should know. */
+    /* NULL, or gets the origin of each setting of the proxy, by row of the table. */
+    struct ferry_origin *origins;
 };
 
 /* Reads the file, applies `changes` (may be NULL), and checks the result, memory included. A NULL

@@ -126,6 +126,15 @@ int ferry_file_check_writable(const char *path, struct ferry_error *error)
     return ferry_fail_errno(error, "%s: cannot write", path);
 }
 
+bool ferry_file_same(const char *left, const char *right)
+{
+    struct stat one;
+    struct stat other;
+
+    return stat(left, &one) == 0 && stat(right, &other) == 0 && S_ISREG(one.st_mode) &&
+           one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+}
+
 int ferry_directory_make(const char *path, struct ferry_error *error)
 {
     char partial[PATH_MAX];

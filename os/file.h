@@ -18,6 +18,9 @@ int ferry_file_write(const char *path, const struct ferry_text *text, struct fer
 /* Says before long work whether ferry_file_write is likely to be refused. Changes nothing. */
 int ferry_file_check_writable(const char *path, struct ferry_error *error);
 
+/* Whether both exist and are one regular file. */
+bool ferry_file_same(const char *left, const char *right);
+
 /* As mkdir -p. */
 int ferry_directory_make(const char *path, struct ferry_error *error);
 

@@ -54,19 +54,27 @@ void ferry_setting_variable(const struct ferry_field *field, char variable[FERRY
     }
 }
 
-int ferry_settings_read_environment(struct ferry_settings *settings, struct ferry_error *error)
+int ferry_settings_read_variable(struct ferry_settings *settings, const struct ferry_field *field,
+                                 struct ferry_error *error)
 {
     const struct ferry_origin origin = {.source = FERRY_FROM_ENVIRONMENT};
-    const struct ferry_field_table table = ferry_settings_table();
-    struct ferry_settings changed = *settings;
     char variable[FERRY_NAME_SIZE];
 
+    ferry_setting_variable(field, variable);
+    const char *value = getenv(variable);
+    if (value && value[0] && ferry_settings_set(settings, field->name, value, origin, error))
+        return ferry_fail_within(error, -EINVAL, "%s in the environment", variable);
+    return 0;
+}
+
+int ferry_settings_read_environment(struct ferry_settings *settings, struct ferry_error *error)
+{
+    const struct ferry_field_table table = ferry_settings_table();
+    struct ferry_settings changed = *settings;
+
     for (size_t i = 0; i < table.count; i++) {
-        ferry_setting_variable(&table.fields[i], variable);
-        const char *value = getenv(variable);
-        if (value && value[0] &&
-            ferry_settings_set(&changed, table.fields[i].name, value, origin, error))
-            return ferry_fail_within(error, -EINVAL, "%s in the environment", variable);
+        if (ferry_settings_read_variable(&changed, &table.fields[i], error))
+            return -EINVAL;
     }
     *settings = changed;
     return 0;

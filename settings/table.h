@@ -22,6 +22,10 @@ void ferry_setting_describe_origin(const struct ferry_settings *settings,
 /* Writes "FERRY_POOL_SIZE" for pool_size. */
 void ferry_setting_variable(const struct ferry_field *field, char variable[FERRY_NAME_SIZE]);
 
+/* Takes that one variable, if it is set and not empty. */
+int ferry_settings_read_variable(struct ferry_settings *settings, const struct ferry_field *field,
+                                 struct ferry_error *error);
+
 /* As ferry_config_problem, with the values concerned. Returns 0 or -EINVAL. */
 int ferry_config_check(const struct ferry_config *config, struct ferry_error *error);
 

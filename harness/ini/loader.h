@@ -6,10 +6,10 @@
 #include "settings/ini/reader.h"
 
 struct ferry_place {
-    const char *prefix; /* "", "--set " or "FERRY_". */
-    const char *name;   /* Of the file, say. NULL for a value that was not given. */
-    uint32_t line;      /* Or 0. */
-    uint32_t order;     /* Later places have higher ones. */
+    enum ferry_source source;
+    const char *name; /* Of the file, say. NULL for a value that was not given. */
+    uint32_t line;    /* Or 0. */
+    uint32_t order;   /* Later places have higher ones. */
 };
 
 /* A key of [host N], or with no `key` its heading. It applies once [proxy] and [device] are final.

@@ -41,7 +41,7 @@ static int refuse_key(const struct ferry_ini_entry *entry, struct ferry_nearest 
         return ferry_fail(error, -EINVAL, "unknown key '%.80s'; did you mean '%s', in [%s]?",
                           entry->name, nearest->best,
                           ferry_section_name(ferry_section_of_key(nearest->best)));
-    return ferry_nearest_fail(nearest, "key", "`man ferry-scenario` lists them all", error);
+    return ferry_nearest_fail(nearest, "key", "`ferry help scenario` lists them all", error);
 }
 
 static int refuse_repeat(const struct ferry_field *key, const struct ferry_place *first,

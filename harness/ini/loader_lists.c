@@ -61,7 +61,7 @@ static int parse_operation(char *text, struct ferry_scenario_operation *operatio
             return ferry_fail(error, -EINVAL, "begin with its kind, as in '%s'", example);
         const struct ferry_field *key = ferry_field_find(keys, name, &nearest);
         if (!key)
-            return ferry_nearest_fail(&nearest, "detail", "`man ferry-scenario` lists them all",
+            return ferry_nearest_fail(&nearest, "detail", "`ferry help scenario` lists them all",
                                       error);
         if (given[key - keys.fields])
             return ferry_fail(error, -EINVAL, "%s is given twice", key->name);

@@ -9,7 +9,6 @@
 #include "os/build.h"
 #include "os/file.h"
 #include "os/memory.h"
-#include "settings/ini/settings_file.h"
 #include "settings/table.h"
 
 static const char environment[] = "the environment";
@@ -18,7 +17,8 @@ static int fail_at(const struct ferry_place *place, int status, struct ferry_err
 {
     if (place->line)
         return ferry_fail_within(error, status, "%s:%u", place->name, place->line);
-    return ferry_fail_within(error, status, "%s%s", place->prefix, place->name);
+    return ferry_fail_within(error, status, "%s%s",
+                             place->source == FERRY_FROM_FLAG ? "--set " : "", place->name);
 }
 
 static const struct ferry_place *place_of(const struct ferry_loader *loader,
@@ -47,8 +47,8 @@ static void take_settings(struct ferry_loader *loader, const struct ferry_settin
         if (settings->origins[i].source == FERRY_FROM_DEFAULT)
             continue;
         ferry_field_copy(&keys.fields[i], &settings->core, &loader->scenario->proxy);
-        loader->keys[FERRY_SECTION_PROXY][i] =
-            (struct ferry_place){"", name, settings->origins[i].line, ++loader->here.order};
+        loader->keys[FERRY_SECTION_PROXY][i] = (struct ferry_place){
+            settings->origins[i].source, name, settings->origins[i].line, ++loader->here.order};
     }
 }
 
@@ -57,7 +57,7 @@ static int take_set(struct ferry_loader *loader, const char *set, struct ferry_e
     char copy[FERRY_VALUE_SIZE];
     struct ferry_ini_entry entry = {.section = ""};
 
-    loader->here = (struct ferry_place){"--set ", set, 0, loader->here.order};
+    loader->here = (struct ferry_place){FERRY_FROM_FLAG, set, 0, loader->here.order};
     if (!ferry_string_copy(copy, sizeof(copy), set))
         return ferry_fail(error, -EINVAL, "too long");
     char *equals = strchr(copy, '=');
@@ -82,14 +82,8 @@ static int take_changes(struct ferry_loader *loader, const struct ferry_scenario
 {
     struct ferry_settings settings;
 
-    if (changes->config_file) {
-        ferry_settings_init(&settings);
-        const int status =
-            ferry_settings_read_file(&settings, changes->config_file, changes->notes, error);
-        if (status)
-            return status;
-        take_settings(loader, &settings, changes->config_file);
-    }
+    if (changes->config)
+        take_settings(loader, changes->config, changes->config->file);
     if (changes->environment && loader->scenario->finding.kind == FERRY_FINDING_NONE) {
         ferry_settings_init(&settings);
         if (ferry_settings_read_environment(&settings, error))
@@ -204,6 +198,14 @@ static void add_notes(const struct ferry_loader *loader, const char *name, struc
     }
 }
 
+static void tell_origins(const struct ferry_loader *loader, struct ferry_origin *origins)
+{
+    const struct ferry_place *places = loader->keys[FERRY_SECTION_PROXY];
+
+    for (size_t i = 0; i < ferry_core_settings_table().count; i++)
+        origins[i] = (struct ferry_origin){places[i].source, places[i].line};
+}
+
 static int take_all(struct ferry_loader *loader, const char *name, const struct ferry_text *text,
                     const struct ferry_scenario_changes *changes, struct ferry_error *error)
 {
@@ -224,7 +226,7 @@ static int read_scenario(const char *name, const struct ferry_text *text,
                          struct ferry_scenario *scenario, struct ferry_error *error)
 {
     struct ferry_loader loader = {
-        .reader = {.take = take_line}, .scenario = scenario, .here = {"", name, 0, 0}};
+        .reader = {.take = take_line}, .scenario = scenario, .here = {FERRY_FROM_FILE, name, 0, 0}};
 
     ferry_scenario_init(scenario);
     int status = take_all(&loader, name, text, changes, error);
@@ -234,6 +236,8 @@ static int read_scenario(const char *name, const struct ferry_text *text,
         ferry_scenario_free(scenario);
     else if (changes && changes->notes)
         add_notes(&loader, name, changes->notes);
+    if (changes && changes->origins)
+        tell_origins(&loader, changes->origins);
     free(loader.operations.items);
     free(loader.order.items);
     free(loader.host_keys);

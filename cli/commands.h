@@ -1,0 +1,19 @@
+/* The commands of `ferry`. */
+#ifndef FERRY_CLI_COMMANDS_H
+#define FERRY_CLI_COMMANDS_H
+
+#include "cli/command.h"
+
+extern const struct ferry_command ferry_run_command;
+extern const struct ferry_command ferry_config_command;
+extern const struct ferry_command ferry_help_command;
+
+/* In the order of --help; ends with NULL. */
+extern const struct ferry_command *const ferry_commands[];
+
+/* "run" for "ferry run". */
+const char *ferry_command_word(const struct ferry_command *command);
+/* NULL, with the nearest name in `error`, if there is none. */
+const struct ferry_command *ferry_command_find(const char *word, struct ferry_error *error);
+
+#endif

@@ -1,0 +1,3 @@
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
+ferry_layer(output SOURCES json.c junit.c verdict.c
+            USES ferry_harness ferry_build_id PkgConfig::JANSSON)
