@@ -18,14 +18,13 @@ static void *allocate(struct ferry_allocator *allocator, size_t size, enum ferry
     void *memory = NULL;
 
     (void)allocator;
-    if (kind == FERRY_ALLOCATE_POOL) {
+    if (kind != FERRY_ALLOCATE_STATE) {
         memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         return memory == MAP_FAILED ? NULL : memory;
     }
     if (posix_memalign(&memory, ALIGNMENT, size) != 0)
         return NULL;
-    if (kind == FERRY_ALLOCATE_STATE)
-        memset(memory, 0, size);
+    memset(memory, 0, size);
     return memory;
 }
 
@@ -33,7 +32,7 @@ static void release(struct ferry_allocator *allocator, void *memory, size_t size
                     enum ferry_allocation kind)
 {
     (void)allocator;
-    if (kind == FERRY_ALLOCATE_POOL)
+    if (kind != FERRY_ALLOCATE_STATE)
         munmap(memory, size);
     else
         free(memory);

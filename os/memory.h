@@ -9,7 +9,8 @@
 
 #define FERRY_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
-/* Pools are anonymous mappings of their own; the rest comes from the heap. Any thread may use it.
+/* State comes from the heap. Pools and buffers get whole pages of their own: the SCIF shim moves a
+ * heap page that a rank registers, and the adapter would keep the old one. Any thread may use it.
  */
 extern struct ferry_allocator ferry_system_allocator;
 
