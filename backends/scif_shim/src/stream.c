@@ -1,0 +1,178 @@
+/* The bytes go through a ring in the link, which holds exactly as many as SCIF's. The socket
+ * carries only tokens that make plain poll(2) tell the truth: one byte while the ring is not empty,
+ * and while it is full, ballast with one more byte behind it. The sender adds them, and the
+ * receiver removes as many, at the changes of `used` that each of them causes. */
+#include "stream.h"
+
+#include <string.h>
+
+#include "connect.h"
+#include "pages.h"
+#include "system.h"
+
+enum {
+    BALLAST_SIZE = 4096
+};
+#define TOKEN_PATIENCE_NS (20 * SHIM_MILLISECOND)
+
+static void send_tokens(int socket, size_t count)
+{
+    static const uint8_t tokens[BALLAST_SIZE];
+
+    (void)send(socket, tokens, count, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void shim_stream_send_ballast(int socket)
+{
+    send_tokens(socket, BALLAST_SIZE);
+}
+
+/* New tokens may be a moment behind the bytes. If their sender is stopped, they stay owed. */
+static void take_tokens(struct shim_stream *stream, int socket, uint32_t more)
+{
+    uint8_t tokens[BALLAST_SIZE + 2];
+    uint32_t owed = stream->tokens_owed + more;
+    const uint64_t deadline_ns = more > 0 ? shim_now_ns() + TOKEN_PATIENCE_NS : 0;
+
+    while (owed > 0) {
+        const ssize_t taken = recv(socket, tokens, shim_min(owed, sizeof(tokens)), MSG_DONTWAIT);
+
+        if (taken > 0)
+            owed -= (uint32_t)taken;
+        else if (taken == 0 || errno != EAGAIN ||
+                 shim_wait(socket, POLLIN, deadline_ns, false) == 0)
+            break;
+    }
+    stream->tokens_owed = owed;
+}
+
+void shim_stream_take_ballast(const struct shim_link *link, int socket)
+{
+    take_tokens(&link->peer->out, socket, BALLAST_SIZE);
+}
+
+static uint32_t used(const struct shim_stream *stream)
+{
+    return (uint32_t)shim_min(SHIM_LOAD(stream->used), SHIM_STREAM_CAPACITY);
+}
+
+static uint32_t put(struct shim_stream *stream, int socket, const uint8_t *bytes, uint32_t length)
+{
+    const uint32_t count = (uint32_t)shim_min(length, SHIM_STREAM_CAPACITY - used(stream));
+    const uint32_t head = SHIM_LOAD(stream->head) % SHIM_STREAM_SIZE;
+    const size_t first = shim_min(count, SHIM_STREAM_SIZE - head);
+
+    if (count == 0)
+        return 0;
+    memcpy(stream->bytes + head, bytes, first);
+    memcpy(stream->bytes, bytes + first, count - first);
+    stream->head = head + count;
+    const uint32_t after = SHIM_ADD(stream->used, count);
+    if (after == count)
+        send_tokens(socket, 1);
+    if (after == SHIM_STREAM_CAPACITY) {
+        send_tokens(socket, BALLAST_SIZE);
+        send_tokens(socket, 1);
+    }
+    return count;
+}
+
+static uint32_t get(struct shim_stream *stream, int socket, uint8_t *bytes, uint32_t length)
+{
+    const uint32_t count = (uint32_t)shim_min(length, used(stream));
+    const uint32_t tail = SHIM_LOAD(stream->tail) % SHIM_STREAM_SIZE;
+    const size_t first = shim_min(count, SHIM_STREAM_SIZE - tail);
+    uint32_t tokens = 0;
+
+    if (count > 0) {
+        memcpy(bytes, stream->bytes + tail, first);
+        memcpy(bytes + first, stream->bytes, count - first);
+        stream->tail = tail + count;
+        const uint32_t after = SHIM_ADD(stream->used, -count);
+        tokens =
+            (after == 0 ? 1U : 0) + (after + count == SHIM_STREAM_CAPACITY ? BALLAST_SIZE + 1U : 0);
+    }
+    take_tokens(stream, socket, tokens);
+    return count;
+}
+
+static int state_of(const struct shim_call *call)
+{
+    pthread_mutex_lock(&call->endpoint->lock);
+    const int result = shim_connection_state(call);
+    pthread_mutex_unlock(&call->endpoint->lock);
+    return result;
+}
+
+/* A signal cuts short a call that has moved something, whatever its handler asked for. */
+static int block(struct shim_call *call, short event, bool moved)
+{
+    char token;
+
+    shim_call_hold(call);
+    /* Here the kernel itself applies SA_RESTART, unless the program set O_NONBLOCK. */
+    if (event == POLLIN && !moved) {
+        if (recv(call->descriptor, &token, 1, MSG_PEEK) >= 0 || errno == ECONNRESET)
+            return state_of(call);
+        if (errno != EAGAIN)
+            return -errno;
+    }
+    const int result = shim_wait(call->descriptor, event, SHIM_NEVER, !moved);
+    if (result < 0)
+        return result;
+    return result & POLLNVAL ? -EBADF : state_of(call);
+}
+
+int shim_stream_send(struct shim_call *call, const uint8_t *bytes, uint32_t length, bool wait)
+{
+    const struct shim_link *link = &call->endpoint->link;
+    uint32_t done = 0;
+
+    int result = state_of(call);
+    if (result < 0)
+        return result;
+    if (!shim_pages_accessible(bytes, wait ? length : shim_min(length, SHIM_STREAM_CAPACITY),
+                               false))
+        return -EFAULT;
+    shim_shared_mutex_lock(&link->locks->send);
+    do {
+        done += put(&link->own->out, call->descriptor, bytes + done, length - done);
+    } while (wait && done < length && (result = block(call, POLLOUT, done > 0)) == 0);
+    pthread_mutex_unlock(&link->locks->send);
+    return done > 0 ? (int)done : result;
+}
+
+int shim_stream_receive(struct shim_call *call, uint8_t *bytes, uint32_t length, bool wait)
+{
+    const struct shim_link *link = &call->endpoint->link;
+    uint32_t done = 0;
+
+    int result = state_of(call);
+    if (result == -ENOTCONN)
+        return result;
+    if (!shim_pages_accessible(bytes, wait ? length : shim_min(length, SHIM_STREAM_CAPACITY), true))
+        return -EFAULT;
+    shim_shared_mutex_lock(&link->locks->receive);
+    /* The ring is read once more after the peer is seen to be gone, so that nothing is lost. */
+    for (;;) {
+        done += get(&link->peer->out, call->descriptor, bytes + done, length - done);
+        if (!wait || done == length || result < 0)
+            break;
+        result = block(call, POLLIN, done > 0);
+    }
+    pthread_mutex_unlock(&link->locks->receive);
+    return done > 0 ? (int)done : result;
+}
+
+int shim_stream_events(const struct shim_call *call)
+{
+    const struct shim_link *link = &call->endpoint->link;
+
+    if (SHIM_LOAD(link->peer->out.tokens_owed) > 0 &&
+        shim_shared_mutex_try(&link->locks->receive)) {
+        take_tokens(&link->peer->out, call->descriptor, 0);
+        pthread_mutex_unlock(&link->locks->receive);
+    }
+    return (used(&link->peer->out) > 0 ? POLLIN : 0) |
+           (used(&link->own->out) < SHIM_STREAM_CAPACITY ? POLLOUT : 0);
+}
