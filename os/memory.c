@@ -10,6 +10,7 @@
 
 enum {
     ALIGNMENT = 64,
+    PAGE_SIZE = 4096,
     FIRST_CAPACITY = 8
 };
 
@@ -22,7 +23,11 @@ static void *allocate(struct ferry_allocator *allocator, size_t size, enum ferry
         memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         return memory == MAP_FAILED ? NULL : memory;
     }
-    if (posix_memalign(&memory, ALIGNMENT, size) != 0)
+    /* The SCIF shim moves the pages that it registers, which an adapter that had pinned them would
+     * not notice: so buffers share no page with a rank's own memory. */
+    if (kind == FERRY_ALLOCATE_BUFFERS && size <= SIZE_MAX - PAGE_SIZE)
+        size = (size + PAGE_SIZE - 1) / PAGE_SIZE * PAGE_SIZE;
+    if (posix_memalign(&memory, kind == FERRY_ALLOCATE_BUFFERS ? PAGE_SIZE : ALIGNMENT, size) != 0)
         return NULL;
     memset(memory, 0, size);
     return memory;

@@ -1,7 +1,8 @@
 /* The bus on the libscif API. The library is loaded when first needed, so one binary works with
  * the real one and with the shim; `ferry_bus.name` says which it has, "scif" or "shim".
  *
- * Failure is a negative errno, with cause and remedy in `error`. A bus is closed through its ops. */
+ * Failure is a negative errno, with cause and remedy in `error`. A bus is closed through its ops.
+ */
 #ifndef FERRY_BACKENDS_SCIF_BUS_H
 #define FERRY_BACKENDS_SCIF_BUS_H
 
@@ -17,7 +18,9 @@ enum ferry_scif_choice {
     FERRY_SCIF_HARDWARE, /* Never the shim. */
 };
 
-enum { FERRY_SCIF_NODES_MAX = 256 };
+enum {
+    FERRY_SCIF_NODES_MAX = 256
+};
 
 struct ferry_scif_machine {
     bool emulated;
@@ -37,12 +40,11 @@ int ferry_scif_listen(enum ferry_scif_choice choice, uint16_t port, uint32_t bac
 /* The port that a proxy's bus listens on. */
 uint16_t ferry_scif_port(const struct ferry_bus *bus);
 
-/* Opens a rank's bus, and waits until the proxy on node 0 has taken it. While nobody listens it
- * tries again for `patience_ns`, then gives -ECONNREFUSED. A proxy that listens but does not answer
- * within `timeout_ns` is -ETIMEDOUT, and one of another version -EPROTO. */
-int ferry_scif_connect(enum ferry_scif_choice choice, uint16_t port, uint64_t patience_ns,
-                       uint64_t timeout_ns, struct ferry_bus **bus,
-                       struct ferry_bus_endpoint **proxy, struct ferry_error *error);
+/* Opens a rank's bus, and waits until the proxy on node 0 has taken it. After `timeout_ns` it gives
+ * -ECONNREFUSED if nobody listens, else -ETIMEDOUT. A proxy of another version is -EPROTO. */
+int ferry_scif_connect(enum ferry_scif_choice choice, uint16_t port, uint64_t timeout_ns,
+                       struct ferry_bus **bus, struct ferry_bus_endpoint **proxy,
+                       struct ferry_error *error);
 
 /* The same in steps, for a thread that also polls the proxy's bus. ferry_scif_attach returns
  * -EINPROGRESS until it has an endpoint or an error; the bus must be closed in either case. */

@@ -1,0 +1,1 @@
+ferry_test(bus_conformance SOURCES test_conformance.c USES ferry_conformance)
