@@ -7,6 +7,7 @@
 
 #include <stdint.h>
 
+#include "backends/scif/scif_bus.h"
 #include "core/bus.h"
 #include "core/fabric.h"
 #include "ferry.h"
@@ -17,6 +18,7 @@
 int ferry_open_fabric(const struct ferry_settings *settings, struct ferry_fabric **fabric,
                       struct ferry_error *error);
 
+enum ferry_scif_choice ferry_scif_choice_of(const struct ferry_settings *settings);
 /* A proxy's bus, listening. */
 int ferry_open_proxy_bus(const struct ferry_settings *settings, struct ferry_bus **bus,
                          struct ferry_error *error);
@@ -34,6 +36,14 @@ int ferry_open_rank_devices(const struct ferry_settings *settings, enum ferry_ro
                             struct ferry_rank_devices *devices, struct ferry_error *error);
 /* After the client, which disconnects `proxy`, has been closed. */
 void ferry_close_rank_devices(struct ferry_rank_devices *devices);
+
+/* Explains `code` from ferry_core_open or ferry_client_open, and returns it. `fabric` may be NULL.
+ */
+int ferry_fail_to_start(struct ferry_error *error, int code, const struct ferry_config *config,
+                        const struct ferry_fabric *fabric);
+
+/* What ferry_idle_init and ferry_proxy_setup take. */
+uint64_t ferry_spin_ns(const struct ferry_settings *settings);
 
 /* An epoch for a core or a client: it differs between processes, and between calls. */
 uint32_t ferry_fresh_epoch(void);

@@ -16,7 +16,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { FERRY_IDLE_DESCRIPTORS_MAX = 4 };
+enum {
+    FERRY_IDLE_DESCRIPTORS_MAX = 4
+};
 
 struct ferry_idle {
     struct pollfd descriptors[FERRY_IDLE_DESCRIPTORS_MAX];
