@@ -4,6 +4,7 @@
 
 #include "core/fabric.h"
 #include "os/error.h"
+#include "os/text.h"
 
 /* NULL or "" takes the default. */
 struct ferry_ofi_options {
@@ -17,6 +18,9 @@ struct ferry_ofi_options {
 /* Loads libfabric, as ferry_ofi_open does when it must. That takes a good part of a second, once
  * in a process: call this before forking many. -ENOENT if the library is missing. */
 int ferry_ofi_load(struct ferry_error *error);
+
+/* Appends the names of the providers that find a device on this machine, one to a line. */
+int ferry_ofi_list_providers(struct ferry_text *names, struct ferry_error *error);
 
 /* Opens a fabric, not yet started, which is closed through its ops. On failure `error` has cause
  * and remedy: -ENOENT (no libfabric), -ENODEV (no such provider, device or address), -EOPNOTSUPP

@@ -1,7 +1,8 @@
 /* The conformance suite of core/fabric.h. Every fabric passes it, the simulated one included.
  *
- * Each case opens two fabrics through a rig, drives both from one thread, and closes them. Their
- * buffers come from malloc. */
+ * Each case opens two fabrics through a rig, drives both from one thread, and closes them. It does
+ * so twice: polling all the time, and then only when an armed descriptor is raised. Buffers come
+ * from malloc. */
 #ifndef FERRY_HARNESS_CONFORMANCE_FABRIC_SUITE_H
 #define FERRY_HARNESS_CONFORMANCE_FABRIC_SUITE_H
 
@@ -24,8 +25,8 @@ enum ferry_fabric_trait {
 struct ferry_fabric_rig {
     uint32_t traits;
 
-    /* Opens side 0 or 1, not started. They reach each other, and lose no datagram that finds a
-     * receive. A failure fails the case. */
+    /* Opens side 0 or 1, not started. They reach each other, and neither lose nor double a datagram
+     * that finds a receive. A failure fails the case. */
     int (*open)(struct ferry_fabric_rig *rig, unsigned side, struct ferry_fabric **fabric,
                 struct ferry_error *error);
     uint64_t (*now_ns)(struct ferry_fabric_rig *rig);

@@ -1,0 +1,182 @@
+/* Reports what has been noted, and prepares for sleep. */
+#include <string.h>
+
+#include "backends/ofi/objects.h"
+#include "core/bytes.h"
+
+enum {
+    POLLS_PER_LOOK = 8,
+    ARM_TRIES = 3,
+};
+
+struct output {
+    struct ferry_fabric_event *events;
+    uint32_t count;
+    uint32_t capacity;
+};
+
+static bool has_room(const struct output *output)
+{
+    return output->count < output->capacity;
+}
+
+static struct ferry_fabric_event *add_event(struct output *output,
+                                            enum ferry_fabric_event_kind kind, uint32_t qp_number)
+{
+    struct ferry_fabric_event *event = &output->events[output->count++];
+
+    memset(event, 0, sizeof(*event));
+    event->kind = kind;
+    event->qp_number = qp_number;
+    return event;
+}
+
+static void report_if_due(const struct ofi_qp *qp, bool *due, enum ferry_fabric_event_kind kind,
+                          struct output *output)
+{
+    if (*due && has_room(output)) {
+        *due = false;
+        add_event(output, kind, qp->base.number);
+    }
+}
+
+static void report_work(struct ofi_qp *qp, struct output *output)
+{
+    while (qp->reported != qp->posted && has_room(output)) {
+        const struct ofi_work *work = &qp->sends[qp->reported & qp->send_mask];
+        const bool good = work->succeeded && !qp->flushing;
+
+        if (!good && qp->state != OFI_QP_SEVERED)
+            return;
+        if (!good || work->signalled) {
+            struct ferry_fabric_event *event =
+                add_event(output, FERRY_FABRIC_WORK_DONE, qp->base.number);
+
+            event->id = work->id;
+            if (!good)
+                event->status = qp->flushing ? FERRY_FABRIC_FLUSHED : qp->failure;
+            qp->flushing = !good;
+        }
+        qp->reported++;
+        qp->domain->sends--;
+    }
+}
+
+static void report_immediates(struct ofi_fabric *fabric, struct ofi_qp *qp, struct output *output)
+{
+    while (qp->immediates_reported != qp->immediates_arrived && fabric->receives > 0 &&
+           has_room(output)) {
+        add_event(output, FERRY_FABRIC_IMMEDIATE, qp->base.number)->immediate =
+            qp->immediates[qp->immediates_reported++ & (qp->immediate_capacity - 1)];
+        fabric->receives--;
+        if (qp->receives && qp->endpoint && ferry_ofi_post_endpoint_receive(qp) != 0)
+            ferry_ofi_qp_doom(qp, FERRY_FABRIC_FAILED);
+    }
+}
+
+/* A queue pair that filled the output goes to the back, so that none starves the others. */
+static void report_qp(struct ofi_fabric *fabric, struct ofi_qp *qp, struct output *output)
+{
+    report_if_due(qp, &qp->connected_due, FERRY_FABRIC_QP_CONNECTED, output);
+    if (qp->failed) {
+        const bool due = qp->drained_due;
+
+        report_if_due(qp, &qp->drained_due, FERRY_FABRIC_QP_DRAINED, output);
+        if (due && qp->drained_due)
+            ofi_qp_wake(qp);
+        return;
+    }
+    report_immediates(fabric, qp, output);
+    report_work(qp, output);
+    report_if_due(qp, &qp->broken_due, FERRY_FABRIC_QP_BROKEN, output);
+    if (!has_room(output))
+        ofi_qp_wake(qp);
+    else if (qp->immediates_reported != qp->immediates_arrived)
+        ferry_list_append(&fabric->starved, &qp->report_link);
+}
+
+static void report_datagrams(struct ofi_datagram_queue *queue, enum ferry_fabric_event_kind kind,
+                             struct output *output)
+{
+    while (queue->reported != queue->done && has_room(output)) {
+        const struct ofi_datagram_slot *slot = &queue->slots[queue->reported++ & queue->mask];
+        struct ferry_fabric_event *event = add_event(output, kind, 0);
+
+        event->id = slot->id;
+        event->status = slot->status;
+        event->length = slot->length;
+    }
+}
+
+static void gather(struct ofi_fabric *fabric)
+{
+    /* While a domain is busy, most polls spend their one system call on it. */
+    if (ferry_list_empty(&fabric->busy_domains) || ++fabric->polls % POLLS_PER_LOOK == 0 ||
+        ferry_wait_set_ticked(&fabric->waits))
+        ferry_wait_set_dispatch(&fabric->waits);
+    FERRY_LIST_EACH(link, &fabric->busy_domains)
+        ferry_ofi_read_completions(FERRY_CONTAINER(link, struct ofi_domain, busy_link),
+                                   OFI_READ_QUICKLY);
+    while (!ferry_list_empty(&fabric->doomed)) {
+        struct ofi_qp *qp = FERRY_CONTAINER(fabric->doomed.next, struct ofi_qp, doomed_link);
+
+        ferry_ofi_read_completions(qp->domain, OFI_READ_TO_THE_END);
+        ferry_ofi_qp_sever(qp);
+    }
+}
+
+uint32_t ferry_ofi_poll(struct ferry_fabric *base, struct ferry_fabric_event *events,
+                        uint32_t capacity)
+{
+    struct ofi_fabric *fabric = ofi_fabric_of(base);
+    struct output output = {events, 0, capacity};
+
+    gather(fabric);
+    report_datagrams(&fabric->datagrams.sends, FERRY_FABRIC_DATAGRAM_SENT, &output);
+    report_datagrams(&fabric->datagrams.receives, FERRY_FABRIC_DATAGRAM_RECEIVED, &output);
+    while (has_room(&output) && !ferry_list_empty(&fabric->ready))
+        report_qp(fabric,
+                  FERRY_CONTAINER(ferry_list_pop(&fabric->ready), struct ofi_qp, report_link),
+                  &output);
+    return output.count;
+}
+
+int ferry_ofi_post_receives(struct ferry_fabric *base, uint32_t count)
+{
+    struct ofi_fabric *fabric = ofi_fabric_of(base);
+    const uint32_t taken = ferry_min32(count, fabric->receives_max - fabric->receives);
+
+    fabric->receives += taken;
+    while (!ferry_list_empty(&fabric->starved)) {
+        ferry_list_append(&fabric->ready, ferry_list_pop(&fabric->starved));
+        ferry_wait_set_raise(&fabric->waits);
+    }
+    return (int)taken;
+}
+
+/* Returns whether the domain's descriptor now covers all that can happen in it. */
+static bool quieten(struct ofi_domain *domain)
+{
+    struct fid *queue = &domain->cq->fid;
+
+    for (int tries = 0; tries < ARM_TRIES; tries++) {
+        if (fi_trywait(domain->fabric->fabric, &queue, 1) == 0)
+            return true;
+        ferry_ofi_read_completions(domain, OFI_READ_TO_THE_END);
+    }
+    return false;
+}
+
+void ferry_ofi_arm(struct ferry_fabric *base)
+{
+    struct ofi_fabric *fabric = ofi_fabric_of(base);
+
+    fabric->waits.armed = false;
+    ferry_wait_set_dispatch(&fabric->waits);
+    FERRY_LIST_EACH(link, &fabric->busy_domains)
+        if (quieten(FERRY_CONTAINER(link, struct ofi_domain, busy_link)))
+            ferry_list_remove(link);
+    ferry_wait_set_arm(&fabric->waits);
+    if (!ferry_list_empty(&fabric->busy_domains))
+        ferry_wait_set_raise(&fabric->waits);
+}
