@@ -1,0 +1,55 @@
+#include "backend.h"
+
+#include <errno.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#if HAVE_OFI
+#include "backends/ofi/ofi_fabric.h"
+#endif
+#if HAVE_VERBS
+#include "backends/verbs/verbs_fabric.h"
+#endif
+
+static const char *provider; /* NULL for verbs. */
+
+static int open_backend(struct ferry_fabric_rig *rig, unsigned side, struct ferry_fabric **fabric,
+                        struct ferry_error *error)
+{
+    (void)rig;
+    (void)side;
+#if HAVE_OFI
+    if (provider)
+        return ferry_ofi_open(&(struct ferry_ofi_options){.provider = provider}, fabric, error);
+#endif
+#if HAVE_VERBS
+    if (!provider)
+        return ferry_verbs_open(
+            &(struct ferry_verbs_options){.gid_index = FERRY_VERBS_ANY_GID, .inline_size = 128},
+            fabric, error);
+#endif
+    return ferry_fail(error, -ENOSYS, "this build lacks the backend");
+}
+
+struct ferry_fabric_rig *backend_rig(int argc, char **argv)
+{
+    static struct ferry_fabric_rig rig = {.open = open_backend};
+    int used = 2;
+
+    if (argc >= 3 && strcmp(argv[1], "ofi") == 0) {
+        provider = argv[used++];
+    } else if (argc < 2 || strcmp(argv[1], "verbs") != 0) {
+        (void)fprintf(stderr, "usage: %s verbs|ofi PROVIDER [PATTERN]\n", argv[0]);
+        exit(FERRY_EXIT_BAD_INPUT);
+    }
+    if (argc > used)
+        cmocka_set_test_filter(argv[used]);
+    rig.traits = ferry_fabric_traits(argv[1]);
+    ferry_fabric_rig_use_real_time(&rig);
+    return &rig;
+}
