@@ -24,6 +24,7 @@ if(FERRY_WERROR)
 endif()
 
 find_package(PkgConfig)
+include(cmake/Instrument.cmake)
 include(cmake/Layers.cmake)
 if(FERRY_TESTS)
   enable_testing()

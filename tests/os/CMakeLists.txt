@@ -1,0 +1,1 @@
+ferry_test(os SOURCES test_os.c USES ferry_os)
