@@ -45,7 +45,7 @@ static struct fi_msg_rma message_of(struct pieces *pieces, struct ofi_work *work
 {
     const struct fi_msg_rma message = {
         .msg_iov = pieces->local,
-        .desc = pieces->descriptors,
+        .desc = pieces->descriptors[0] ? pieces->descriptors : NULL,
         .iov_count = pieces->local[0].iov_len ? pieces->count : 0,
         .rma_iov = pieces->remote,
         .rma_iov_count = pieces->count,
