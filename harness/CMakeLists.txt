@@ -1,6 +1,7 @@
 # What a rank program needs as well: no INI or JSON library, since it may run on a card.
 ferry_layer(harness
   SOURCES
+    overlap.c
     payload.c
     plan.c
     result.c
@@ -11,6 +12,7 @@ ferry_layer(harness
 
 if(TARGET ferry_client)
   target_sources(ferry_harness PRIVATE
+    explain.c
     team.c
     workload/link.c
     workload/loan.c

@@ -39,7 +39,7 @@ struct ferry_explain_focus {
 void ferry_explain_core(struct ferry_text *text, const struct ferry_explain_subject *subject,
                         const struct ferry_explain_focus *focus);
 
-/* One sentence, ending in a newline, on a clash in the pool that begins at `pool`: the slices, the
+/* One line on a clash in the pool that begins at `pool`: the slices, the
  * operations and connections they belong to, and the head and tail. Unless `brief`, goes on with
  * the two transfers, and with ferry_explain_core focused on the clash. */
 void ferry_explain_overlap(struct ferry_text *text, const struct ferry_explain_subject *subject,

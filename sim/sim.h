@@ -132,6 +132,9 @@ struct ferry_sim_observer {
 struct ferry_sim_options {
     struct ferry_sim_observer *observer;
     bool brief; /* A finding's message is its first sentence, without the state of the cores. */
+    /* For the run, takes over the fatal signals and ITIMER_VIRTUAL, so that a signal or an endless
+     * loop is a `crash` finding. After one, the process should not be trusted for long. */
+    bool catch_signals;
 };
 
 /* Runs a scenario that has passed its checks. `options` may be NULL. Returns 0 with the verdict in

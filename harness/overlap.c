@@ -1,0 +1,327 @@
+/* Live bytes are a list of extents in address order. An index of the first extent in each of a few
+ * thousand cells, with a two-level bitmap of the cells in use, finds a place in it at once. */
+#include "harness/overlap.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "core/bytes.h"
+
+enum {
+    CELLS_MAX = 64 * 64,
+    CELL_SHIFT_MIN = 6,
+    BLOCK_EXTENTS = 32,
+};
+
+enum state {
+    FILLING,
+    STAGED,
+    DRAINING,
+};
+
+struct extent {
+    struct extent *next;
+    struct extent *previous;
+    uint32_t start;
+    uint32_t end;
+    uint64_t time_ns; /* Of the transfer that put it in its state, as is the mover. */
+    enum ferry_overlap_mover mover;
+    uint8_t state;
+    bool forgiven;
+};
+
+struct block {
+    struct block *next;
+    struct extent extents[BLOCK_EXTENTS];
+};
+
+struct ferry_overlap {
+    struct ferry_allocator *allocator;
+    struct block *blocks;
+    struct extent *spares;
+    struct extent ends; /* Closes the ring of extents; it starts and ends beyond any. */
+    uint32_t size;
+    uint32_t shift;
+    bool relaxed;
+    uint64_t summary; /* A bit for each word of `used` that is not 0. */
+    uint64_t used[CELLS_MAX / 64];
+    struct extent *first[]; /* That starts in each cell in use. */
+};
+
+static size_t footprint(uint32_t size, uint32_t shift)
+{
+    return sizeof(struct ferry_overlap) + ((size >> shift) + 1) * sizeof(struct extent *);
+}
+
+int ferry_overlap_open(struct ferry_allocator *allocator, uint64_t pool_size,
+                       struct ferry_overlap **opened)
+{
+    uint32_t shift = CELL_SHIFT_MIN;
+    struct ferry_overlap *overlap;
+
+    while (pool_size >> shift >= CELLS_MAX)
+        shift++;
+    overlap =
+        allocator->allocate(allocator, footprint((uint32_t)pool_size, shift), FERRY_ALLOCATE_STATE);
+    if (!overlap)
+        return -ENOMEM;
+    overlap->allocator = allocator;
+    overlap->size = (uint32_t)pool_size;
+    overlap->shift = shift;
+    overlap->ends.next = &overlap->ends;
+    overlap->ends.previous = &overlap->ends;
+    overlap->ends.start = UINT32_MAX;
+    overlap->ends.end = UINT32_MAX;
+    *opened = overlap;
+    return 0;
+}
+
+void ferry_overlap_close(struct ferry_overlap *overlap)
+{
+    struct ferry_allocator *allocator = overlap->allocator;
+
+    while (overlap->blocks) {
+        struct block *block = overlap->blocks;
+
+        overlap->blocks = block->next;
+        allocator->release(allocator, block, sizeof(*block), FERRY_ALLOCATE_STATE);
+    }
+    allocator->release(allocator, overlap, footprint(overlap->size, overlap->shift),
+                       FERRY_ALLOCATE_STATE);
+}
+
+static __attribute__((noinline)) bool add_spares(struct ferry_overlap *overlap)
+{
+    struct block *block =
+        overlap->allocator->allocate(overlap->allocator, sizeof(*block), FERRY_ALLOCATE_STATE);
+
+    if (!block)
+        return false;
+    block->next = overlap->blocks;
+    overlap->blocks = block;
+    for (uint32_t i = 0; i < BLOCK_EXTENTS; i++) {
+        block->extents[i].next = overlap->spares;
+        overlap->spares = &block->extents[i];
+    }
+    return true;
+}
+
+/* The first extent that ends after `offset`; it may be `ends`. */
+static inline struct extent *find(struct ferry_overlap *overlap, uint32_t offset)
+{
+    const uint32_t cell = offset >> overlap->shift;
+    struct extent *extent = overlap->first[cell];
+
+    if (!extent) {
+        uint32_t word = cell / 64;
+        uint64_t bits = overlap->used[word] & ((UINT64_C(1) << (cell % 64)) - 1);
+
+        if (!bits) {
+            const uint64_t earlier = overlap->summary & ((UINT64_C(1) << word) - 1);
+
+            if (!earlier)
+                return overlap->ends.next;
+            word = 63 - (uint32_t)__builtin_clzll(earlier);
+            bits = overlap->used[word];
+        }
+        extent = overlap->first[word * 64 + 63 - (uint32_t)__builtin_clzll(bits)];
+    } else if (extent->start > offset && extent->previous != &overlap->ends) {
+        extent = extent->previous;
+    }
+    while (extent->end <= offset)
+        extent = extent->next;
+    return extent;
+}
+
+/* Takes a spare, which there must be, and puts it before `after`. */
+static inline struct extent *insert(struct ferry_overlap *overlap, struct extent *after,
+                                    uint32_t start, uint32_t end)
+{
+    struct extent *extent = overlap->spares;
+    const uint32_t cell = start >> overlap->shift;
+
+    overlap->spares = extent->next;
+    extent->start = start;
+    extent->end = end;
+    extent->next = after;
+    extent->previous = after->previous;
+    after->previous->next = extent;
+    after->previous = extent;
+    if (!overlap->first[cell] || overlap->first[cell] == after) {
+        overlap->first[cell] = extent;
+        overlap->used[cell / 64] |= UINT64_C(1) << (cell % 64);
+        overlap->summary |= UINT64_C(1) << (cell / 64);
+    }
+    return extent;
+}
+
+/* Returns the next. */
+static inline struct extent *erase(struct ferry_overlap *overlap, struct extent *extent)
+{
+    struct extent *next = extent->next;
+    const uint32_t cell = extent->start >> overlap->shift;
+
+    if (overlap->first[cell] == extent) {
+        if (next->start >> overlap->shift == cell) {
+            overlap->first[cell] = next;
+        } else {
+            overlap->first[cell] = NULL;
+            overlap->used[cell / 64] &= ~(UINT64_C(1) << (cell % 64));
+            if (!overlap->used[cell / 64])
+                overlap->summary &= ~(UINT64_C(1) << (cell / 64));
+        }
+    }
+    extent->previous->next = next;
+    next->previous = extent->previous;
+    extent->next = overlap->spares;
+    overlap->spares = extent;
+    return next;
+}
+
+/* Cuts it in two at `offset`, and returns the upper part. */
+static __attribute__((noinline)) struct extent *split(struct ferry_overlap *overlap,
+                                                      struct extent *extent, uint32_t offset)
+{
+    struct extent *upper = insert(overlap, extent->next, offset, extent->end);
+
+    upper->time_ns = extent->time_ns;
+    upper->mover = extent->mover;
+    upper->state = extent->state;
+    upper->forgiven = extent->forgiven;
+    extent->end = offset;
+    return upper;
+}
+
+static __attribute__((noinline)) int report(const struct ferry_overlap_use *use,
+                                            enum ferry_overlap_fault fault,
+                                            const struct extent *earlier, uint32_t start,
+                                            uint32_t end, struct ferry_overlap_clash *clash)
+{
+    memset(clash, 0, sizeof(*clash));
+    clash->fault = fault;
+    clash->later = *use;
+    if (earlier) {
+        clash->earlier.time_ns = earlier->time_ns;
+        clash->earlier.offset = earlier->start;
+        clash->earlier.length = earlier->end - earlier->start;
+        clash->earlier.mover = earlier->mover;
+        clash->earlier.fills = earlier->state != DRAINING;
+        start = ferry_max32(start, earlier->start);
+        end = ferry_min32(end, earlier->end);
+    }
+    clash->offset = start;
+    clash->length = end - start;
+    return -EEXIST;
+}
+
+static __attribute__((noinline)) int judge(const struct ferry_overlap *overlap,
+                                           const struct extent *extent,
+                                           const struct ferry_overlap_use *use,
+                                           struct ferry_overlap_clash *clash)
+{
+    static const enum ferry_overlap_fault faults[] = {
+        [FILLING] = FERRY_OVERLAP_BEING_FILLED,
+        [STAGED] = FERRY_OVERLAP_UNREAD,
+        [DRAINING] = FERRY_OVERLAP_BEING_READ,
+    };
+    const bool needs_staged = !use->fills && !overlap->relaxed;
+    const uint32_t end = use->offset + use->length;
+    uint32_t covered = use->offset;
+
+    for (; extent->start < end; extent = extent->next) {
+        if (needs_staged && extent->start > covered)
+            break;
+        if (extent->state != STAGED || (use->fills && !extent->forgiven))
+            return report(use, faults[extent->state], extent, use->offset, end, clash);
+        covered = extent->end;
+    }
+    if (needs_staged && covered < end)
+        return report(use, FERRY_OVERLAP_NOT_STAGED, NULL, covered, ferry_min32(end, extent->start),
+                      clash);
+    return 0;
+}
+
+/* Removes all within the range, and returns the first extent after it. */
+static __attribute__((noinline)) struct extent *
+clear(struct ferry_overlap *overlap, struct extent *extent, uint32_t start, uint32_t end)
+{
+    if (extent->start < start)
+        extent = split(overlap, extent, start);
+    while (extent->start < end) {
+        if (extent->end > end)
+            split(overlap, extent, end);
+        extent = erase(overlap, extent);
+    }
+    return extent;
+}
+
+int ferry_overlap_begin(struct ferry_overlap *overlap, const struct ferry_overlap_use *use,
+                        struct ferry_overlap_clash *clash)
+{
+    const uint32_t end = use->offset + use->length;
+    struct extent *extent;
+
+    if (!ferry_within(use->offset, use->length, overlap->size))
+        return report(use, FERRY_OVERLAP_OUTSIDE, NULL, use->offset, end, clash);
+    if ((!overlap->spares || !overlap->spares->next) && !add_spares(overlap))
+        return -ENOMEM;
+    extent = find(overlap, use->offset);
+    if (use->fills && extent->start >= end) {
+        extent = insert(overlap, extent, use->offset, end);
+    } else if (use->fills || extent->state != STAGED || extent->start != use->offset ||
+               extent->end != end) {
+        if (judge(overlap, extent, use, clash) != 0)
+            return -EEXIST;
+        extent = insert(overlap, clear(overlap, extent, use->offset, end), use->offset, end);
+    }
+    extent->time_ns = use->time_ns;
+    extent->mover = use->mover;
+    extent->state = use->fills ? FILLING : DRAINING;
+    extent->forgiven = overlap->relaxed;
+    return 0;
+}
+
+void ferry_overlap_end(struct ferry_overlap *overlap, const struct ferry_overlap_use *use,
+                       bool completed)
+{
+    struct extent *extent;
+
+    if (use->offset >= overlap->size)
+        return;
+    extent = find(overlap, use->offset);
+    if (extent->start != use->offset || extent->end - extent->start != use->length ||
+        extent->state != (use->fills ? FILLING : DRAINING))
+        return;
+    if ((!use->fills && completed) || overlap->relaxed) {
+        erase(overlap, extent);
+    } else {
+        /* What a broken transfer left may yet be read by one that was already on its way. */
+        extent->state = STAGED;
+        extent->forgiven |= !completed;
+    }
+}
+
+void ferry_overlap_forgive(struct ferry_overlap *overlap)
+{
+    for (struct extent *extent = overlap->ends.next; extent != &overlap->ends;
+         extent = extent->next)
+        extent->forgiven = true;
+}
+
+void ferry_overlap_relax(struct ferry_overlap *overlap)
+{
+    overlap->relaxed = true;
+    ferry_overlap_forgive(overlap);
+}
+
+uint64_t ferry_overlap_live(const struct ferry_overlap *overlap)
+{
+    uint64_t live = 0;
+
+    for (const struct extent *extent = overlap->ends.next; extent != &overlap->ends;
+         extent = extent->next) {
+        if (!extent->forgiven)
+            live += extent->end - extent->start;
+    }
+    return live;
+}

@@ -1,0 +1,13 @@
+add_subdirectory(device)
+if(NOT TARGET ferry_client)
+  return()
+endif()
+
+ferry_layer(sim
+  SOURCES excuses.c findings.c garbage.c guard.c heap.c order.c party.c progress.c run.c strikes.c
+          watch.c
+  USES ferry_harness ferry_sim_device)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/CMakeLists.txt)
+  add_subdirectory(fuzz)
+endif()

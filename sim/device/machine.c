@@ -1,0 +1,131 @@
+#include "sim/device/machine.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "os/text.h"
+
+void ferry_sim_machine_init(struct ferry_sim_machine *machine, struct ferry_arena *arena,
+                            const struct ferry_sim_watcher *watcher, uint64_t seed,
+                            uint32_t address_count)
+{
+    memset(machine, 0, offsetof(struct ferry_sim_machine, history));
+    machine->arena = arena;
+    machine->watcher = *watcher;
+    machine->seed = seed;
+    ferry_sim_scheduler_init(&machine->scheduler);
+    machine->address_count = address_count;
+    machine->adapters =
+        ferry_sim_allocate(machine, address_count * sizeof(struct ferry_sim_adapter *));
+}
+
+void ferry_sim_process_init(struct ferry_sim_process *process, struct ferry_sim_machine *machine,
+                            uint32_t number, const char *name)
+{
+    memset(process, 0, sizeof(*process));
+    process->machine = machine;
+    process->number = number;
+    ferry_string_copy(process->name, sizeof(process->name), name);
+    ferry_sim_entity_init(&process->calls, process, FERRY_SIM_PART_PROCESSOR);
+}
+
+void ferry_sim_entity_init(struct ferry_sim_entity *entity, struct ferry_sim_process *process,
+                           enum ferry_sim_part part)
+{
+    const uint64_t kind = UINT64_C(0x73696d) << 32 | process->number;
+
+    entity->random = ferry_random_stream(process->machine->seed, kind, process->entities++);
+    entity->phase_ns = (uint32_t)ferry_random_next(&entity->random);
+    entity->starved = process->starved & part;
+    entity->hostile = process->hostile & part;
+}
+
+void *ferry_sim_allocate(struct ferry_sim_machine *machine, size_t size)
+{
+    void *memory = ferry_arena_take(machine->arena, size, FERRY_ALLOCATE_STATE);
+
+    if (!memory)
+        machine->watcher.exhausted(machine);
+    return memory;
+}
+
+void *ferry_sim_grow(struct ferry_sim_machine *machine, void *items, size_t item_size,
+                     uint32_t count, uint32_t *capacity)
+{
+    const uint32_t before = *capacity;
+    void *grown;
+
+    if (count < before)
+        return items;
+    *capacity = count < 4 ? 8 : 2 * count;
+    grown = ferry_sim_allocate(machine, *capacity * item_size);
+    if (items) {
+        memcpy(grown, items, before * item_size);
+        ferry_arena_give(machine->arena, items, before * item_size, FERRY_ALLOCATE_STATE);
+    }
+    return grown;
+}
+
+uint64_t ferry_sim_digest(struct ferry_sim_machine *machine)
+{
+    if (machine->history_count) {
+        machine->digest =
+            XXH64(machine->history, machine->history_count * sizeof(uint64_t), machine->digest);
+        machine->history_count = 0;
+    }
+    return machine->digest;
+}
+
+bool ferry_sim_call_fails(struct ferry_sim_process *process, enum ferry_sim_action action)
+{
+    struct ferry_sim_fate fate;
+
+    ferry_sim_decide(process->machine, &process->calls, action, process, 0, &fate);
+    if (fate.failed) {
+        const struct ferry_sim_incident_report report = {FERRY_SIM_CALL_FAILED, process, NULL, 0,
+                                                         ferry_sim_action_word(action)};
+
+        ferry_sim_incident(&report);
+    }
+    return fate.failed;
+}
+
+void ferry_sim_wire_init(struct ferry_sim_wire *wire, uint64_t bandwidth)
+{
+    wire->free_ps = 0;
+    wire->cost = bandwidth ? (UINT64_C(1000000000000) << 16) / bandwidth : 0;
+}
+
+int ferry_sim_misuse(struct ferry_sim_process *process, const char *rule, const char *format, ...)
+{
+    char message[512];
+    va_list arguments;
+
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+    process->machine->watcher.misuse(process->machine, process, rule, message);
+    return -EINVAL;
+}
+
+bool ferry_sim_incident(const struct ferry_sim_incident_report *report)
+{
+    struct ferry_sim_machine *machine = report->process->machine;
+
+    ferry_sim_note(machine, report->process, FERRY_SIM_NOTED_INCIDENT, report->incident);
+    return !machine->watcher.incident || machine->watcher.incident(machine, report);
+}
+
+const char *ferry_sim_action_word(enum ferry_sim_action action)
+{
+    static const char *const words[] = {
+#define X(name, word) word,
+        FERRY_SIM_ACTIONS(X)
+#undef X
+    };
+
+    return words[action];
+}

@@ -1,0 +1,168 @@
+/* Damage of two sorts. Any datagram may be cut short or given another version or job key, which a
+ * core must treat as a loss. And a hostile party sends garbage that may well parse: from then on it
+ * is tainted, nothing about its ranks is judged, and they are soon killed. All others must be
+ * unharmed. It never forges its own address, since the ranks of a job trust each other that far. */
+#include "core/bytes.h"
+#include "sim/world.h"
+
+enum {
+    /* A datagram begins with a version, a type, the job key and the sender's address. */
+    TYPE_AT = 1,
+    KEY_AT = 2,
+    KEY_SIZE = 8,
+    AFTER_SENDER = KEY_AT + KEY_SIZE + (int)sizeof(struct ferry_address),
+
+    HEADER_SIZE = 64, /* Most damage goes to the first bytes, where the fields are. */
+    GRACE_NS = 400000,
+};
+
+static void make_hostile(struct sim_world *world, bool on_bus, uint32_t index)
+{
+    struct ferry_random random =
+        ferry_random_stream(world->machine.seed, SIM_STREAM_HOSTILE, 2 * index + on_bus);
+    const uint32_t first = ferry_random_below(&random, world->rank_count);
+
+    world->machine.odds.garbage = FERRY_CERTAIN / (4U << ferry_random_below(&random, 5));
+    for (uint32_t i = 0; i < world->rank_count; i++) {
+        struct sim_party *rank = &world->parties[(first + i) % world->rank_count];
+
+        if (!on_bus) {
+            (rank->role == FERRY_ROLE_FAR ? sim_proxy_of(rank) : rank)->process.hostile |=
+                FERRY_SIM_PART_ADAPTER;
+            return;
+        }
+        if (rank->role != FERRY_ROLE_HOST) {
+            rank->process.hostile |= FERRY_SIM_PART_ENDPOINT;
+            return;
+        }
+    }
+}
+
+void ferry_sim_garbage_init(struct sim_world *world)
+{
+    for (uint32_t i = 0; i < world->scenario->faults.garbage_ranks; i++)
+        make_hostile(world, true, i);
+    for (uint32_t i = 0; i < world->scenario->faults.garbage_peers; i++)
+        make_hostile(world, false, i);
+}
+
+static void kill_rank(struct ferry_sim_timer *timer)
+{
+    struct sim_party *rank = FERRY_CONTAINER(timer, struct sim_party, doom);
+
+    ferry_sim_journal(rank->world, "%s, which garbage has touched, is killed", rank->process.name);
+    ferry_sim_progress_trouble(rank->world, sim_now(rank->world));
+    ferry_sim_party_crash(rank);
+}
+
+static void taint_rank(struct sim_party *rank)
+{
+    struct sim_world *world = rank->world;
+
+    if (rank->tainted || rank->state == SIM_PARTY_GONE)
+        return;
+    rank->tainted = true;
+    ferry_sim_excuse(rank, FERRY_NEVER);
+    for (uint32_t peer = 0; peer < world->rank_count; peer++) {
+        if (peer != rank->id.number)
+            ferry_team_distrust(world->team, rank->id.number, peer);
+    }
+    rank->doom.fire = kill_rank;
+    ferry_sim_timer_set(&world->machine.scheduler, &rank->doom, sim_now(world) + GRACE_NS);
+}
+
+static void taint(struct sim_party *party)
+{
+    struct sim_world *world = party->world;
+
+    if (party->tainted)
+        return;
+    ferry_sim_observe(party, FERRY_SIM_FAULT, FERRY_SIM_NO_OPERATION, "sends garbage");
+    for (uint32_t i = 0; i < world->party_count; i++) {
+        struct sim_party *other = &world->parties[i];
+
+        if (!world->garbage)
+            ferry_sim_pools_each(other, ferry_overlap_relax);
+        if (!other->id.proxy && sim_serves(party, other))
+            taint_rank(other);
+    }
+    party->tainted = true;
+    world->garbage = true;
+}
+
+/* Near misses find more than noise does. */
+static uint32_t spoil_word(struct ferry_random *random, uint32_t word)
+{
+    switch (ferry_random_below(random, 6)) {
+    case 0:
+        return word + 1;
+    case 1:
+        return word - 1;
+    case 2:
+        return word ? 0 : UINT32_MAX;
+    case 3:
+        return (word & ~UINT32_C(0xff)) | ferry_random_below(random, 16);
+    case 4:
+        return word ^ UINT32_C(1) << ferry_random_below(random, 32);
+    default:
+        return word + (2U << ferry_random_below(random, 12));
+    }
+}
+
+static void spoil_bytes(struct ferry_random *random, uint8_t *bytes, uint32_t length)
+{
+    const uint32_t reach =
+        ferry_random_below(random, 4) ? ferry_min32(length, HEADER_SIZE / 2) : length;
+    const uint32_t at = ferry_random_below(random, ferry_min32(reach, 3 * HEADER_SIZE));
+    const uint32_t count = ferry_min32(length - at, sizeof(uint32_t));
+    uint8_t word[sizeof(uint32_t)] = {0};
+
+    memcpy(word, bytes + at, count);
+    ferry_store32(word, spoil_word(random, ferry_load32(word)));
+    memcpy(bytes + at, word, count);
+}
+
+static uint32_t damage_datagram(struct ferry_random *random, uint8_t *bytes, uint32_t length)
+{
+    const uint8_t flip = (uint8_t)(1 + ferry_random_below(random, UINT8_MAX));
+
+    switch (length < AFTER_SENDER ? 0 : ferry_random_below(random, 3)) {
+    case 0:
+        return ferry_random_below(random, length);
+    case 1:
+        bytes[0] ^= flip;
+        return length;
+    default:
+        bytes[KEY_AT + ferry_random_below(random, KEY_SIZE)] ^= flip;
+        return length;
+    }
+}
+
+uint32_t ferry_sim_garble(struct ferry_sim_process *process, enum ferry_sim_action action,
+                          uint32_t number, uint8_t *bytes, uint32_t length, uint32_t *immediate)
+{
+    struct sim_party *party = sim_party_of(process);
+    struct ferry_random random = {number};
+    const uint32_t choice = ferry_random_below(&random, 8);
+
+    if (action == FERRY_SIM_DO_DATAGRAM && (number % 2 == 0 || length <= AFTER_SENDER)) {
+        ferry_sim_progress_trouble(party->world, sim_now(party->world));
+        return damage_datagram(&random, bytes, length);
+    }
+    ferry_sim_journal(party->world, "fault: %s garbles a %s", process->name,
+                      action == FERRY_SIM_DO_WORK ? "ring entry or an immediate"
+                                                  : ferry_sim_action_word(action));
+    taint(party);
+    ferry_sim_progress_trouble(party->world, sim_now(party->world));
+    if (immediate && (!length || choice < 2))
+        *immediate = spoil_word(&random, *immediate);
+    else if (action == FERRY_SIM_DO_COMMAND && choice == 0)
+        return ferry_random_below(&random, 2) ? ferry_random_below(&random, length) : 0;
+    else if (action == FERRY_SIM_DO_DATAGRAM && choice == 0)
+        bytes[TYPE_AT] = (uint8_t)ferry_random_below(&random, 16);
+    else if (action == FERRY_SIM_DO_DATAGRAM)
+        spoil_bytes(&random, bytes + AFTER_SENDER, length - AFTER_SENDER);
+    else
+        spoil_bytes(&random, bytes, length);
+    return length;
+}

@@ -1,0 +1,165 @@
+/* A run is stalled when nothing moves, when only timers do, when a core spins, and also when work
+ * goes on only because an unrelated timer ran out: that is what a lost wake-up looks like. */
+#include <inttypes.h>
+
+#include "core/bytes.h"
+#include "sim/world.h"
+
+enum {
+    FUTILE_RUNS_MAX = 200000,
+    PAYLOADS_MIN = 200000,
+};
+
+void ferry_sim_progress_init(struct sim_world *world)
+{
+    const struct ferry_scenario *scenario = world->scenario;
+    uint64_t bytes = ferry_max64(scenario->workload.size.most, scenario->proxy.pool_size);
+
+    for (uint32_t i = 0; i < scenario->operation_count; i++)
+        bytes = ferry_max64(bytes, scenario->operations[i].size);
+    /* Far more transfers than all that can be in flight would take, in the smallest segments. */
+    world->progress.payloads_max =
+        PAYLOADS_MIN +
+        bytes / 4 *
+            ferry_min64(world->plan.count, (uint64_t)world->rank_count * world->rank_count *
+                                               scenario->workload.window);
+}
+
+void ferry_sim_progress_trouble(struct sim_world *world, uint64_t until_ns)
+{
+    struct sim_progress *progress = &world->progress;
+
+    progress->troubled = true;
+    progress->fault_ns = ferry_max64(progress->fault_ns, until_ns);
+    progress->sleeper = NULL;
+}
+
+static bool end_hangs(struct sim_world *world)
+{
+    bool ended = false;
+
+    for (uint32_t rank = 0; rank < world->rank_count; rank++) {
+        struct sim_party *party = &world->parties[rank];
+
+        if (party->hung && party->state != SIM_PARTY_GONE) {
+            ferry_sim_journal(world, "%s, stopped for good, is killed", party->process.name);
+            ferry_sim_party_crash(party);
+            ended = true;
+        }
+    }
+    return ended;
+}
+
+void ferry_sim_progress_stuck(struct sim_world *world, const char *checker)
+{
+    const struct sim_blame everyone = {NULL, false, {0, 0}, true};
+    struct sim_progress *progress = &world->progress;
+    char since[FERRY_TIME_TEXT_MAX];
+    struct ferry_tally tally;
+
+    /* With no stall timeout, a silent rank pins its peers' pools by design. */
+    if (!world->times.stalls_end && end_hangs(world)) {
+        progress->last_ns = sim_now(world);
+        return;
+    }
+    ferry_explain_time(since, progress->last_ns);
+    if (world->ranks_left)
+        ferry_sim_find(world, &everyone, FERRY_FINDING_LEAK, "never idle",
+                       "Every rank has left and nothing has moved since %s, but a proxy still "
+                       "holds some of what they had.",
+                       since);
+    ferry_team_tally(world->team, &tally);
+    ferry_sim_find(world, &everyone, FERRY_FINDING_STALL, checker,
+                   "Nothing has moved since %s, and %s. Of %" PRIu64 " operations, %" PRIu64
+                   " were posted and %" PRIu64 " have succeeded.",
+                   since,
+                   world->machine.scheduler.pending ? "only timers run" : "no timer is left to run",
+                   world->plan.count, tally.posted, tally.completed);
+}
+
+void ferry_sim_progress_alarm(struct sim_party *party)
+{
+    const struct sim_blame everyone = {party, false, {0, 0}, true};
+    struct sim_world *world = party->world;
+    struct sim_progress *progress = &world->progress;
+    const uint64_t now_ns = sim_now(world);
+    const uint64_t quiet_ns = now_ns - progress->last_ns;
+
+    /* Faults stop before the end: whatever a lossy link holds up gets its chance without them. */
+    if (quiet_ns > world->times.aftermath_ns) {
+        world->machine.odds.loss = 0;
+        world->machine.odds.damage = 0;
+    }
+    if (quiet_ns > 3 * world->times.aftermath_ns && now_ns > progress->stops_end_ns &&
+        now_ns - progress->stops_end_ns > 3 * world->times.aftermath_ns) {
+        ferry_sim_progress_stuck(world, "only timers move");
+        return;
+    }
+    if (!progress->sleeper && !world->ranks_done && quiet_ns > world->times.pause_ns &&
+        world->machine.scheduler.pending == progress->alarms &&
+        (!progress->troubled || now_ns > progress->fault_ns + world->times.aftermath_ns)) {
+        progress->sleeper = party;
+        progress->datagrams_at_sleep = world->machine.datagrams;
+        ferry_sim_explain(world, &everyone);
+    }
+}
+
+/* A timer that sends a datagram is a retry or a probe, which the protocol relies on. */
+static __attribute__((noinline)) void judge_sleep(struct sim_world *world)
+{
+    struct sim_progress *progress = &world->progress;
+    struct sim_party *sleeper = progress->sleeper;
+    char since[FERRY_TIME_TEXT_MAX];
+    char until[FERRY_TIME_TEXT_MAX];
+
+    progress->sleeper = NULL;
+    if (world->machine.datagrams != progress->datagrams_at_sleep)
+        return;
+    ferry_finding_report(&world->result->finding, FERRY_FINDING_STALL, "lost wake-up",
+                         "With work left and no fault to wait out, nothing moved from %s until %s, "
+                         "when a timer happened to wake a core.",
+                         ferry_explain_time(since, progress->last_ns),
+                         ferry_explain_time(until, sim_now(world)));
+    ferry_sim_conclude(world, sleeper);
+}
+
+static __attribute__((noinline, noreturn)) void find_loop(struct sim_party *party, bool spinning)
+{
+    const struct sim_blame everyone = {party, false, {0, 0}, true};
+    struct sim_world *world = party->world;
+    char since[FERRY_TIME_TEXT_MAX];
+
+    if (spinning)
+        ferry_sim_find(world, &everyone, FERRY_FINDING_STALL, "spinning",
+                       "Nothing has moved since %s, while %s asked %u times to run again at once.",
+                       ferry_explain_time(since, world->progress.last_ns), party->process.name,
+                       party->futile_runs);
+    ferry_sim_find(world, &everyone, FERRY_FINDING_STALL, "livelock",
+                   "%" PRIu64 " transfers have moved bytes since any rank last saw an event.",
+                   world->progress.payloads_max);
+}
+
+void ferry_sim_progress_ran(struct sim_party *party, bool eventful, bool polled)
+{
+    struct sim_world *world = party->world;
+    struct sim_progress *progress = &world->progress;
+    const uint64_t payloads = world->machine.payloads;
+
+    if (!eventful && payloads == progress->payloads) {
+        if (party->futile_since_ns != progress->last_ns) {
+            party->futile_since_ns = progress->last_ns;
+            party->futile_runs = 0;
+        }
+        if (polled && ++party->futile_runs == FUTILE_RUNS_MAX)
+            find_loop(party, true);
+        return;
+    }
+    if (progress->sleeper)
+        judge_sleep(world);
+    progress->last_ns = sim_now(world);
+    progress->payloads = payloads;
+    if (eventful)
+        progress->payloads_at_event = payloads;
+    else if (payloads - progress->payloads_at_event > progress->payloads_max)
+        find_loop(party, false);
+}
