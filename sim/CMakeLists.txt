@@ -1,4 +1,5 @@
 add_subdirectory(device)
+add_subdirectory(rig)
 if(NOT TARGET ferry_client)
   return()
 endif()

@@ -201,15 +201,21 @@ static void sum_up(struct sim_world *world)
         ferry_text_clear(&result->explanation);
 }
 
-static void run(struct sim_world *world, bool signals)
+/* Out of line, so that none of its variables lives in the frame that a finding jumps back to. */
+static __attribute__((noinline)) void run(struct sim_world *world)
 {
-    if (sigsetjmp(world->escape, signals))
-        return;
-    ferry_sim_guard_begin(world, signals);
     build(world);
     while (!world->ranks_done)
         step(world);
     wind_down(world);
+}
+
+static void run_guarded(struct sim_world *world, bool signals)
+{
+    ferry_sim_guard_begin(world, signals);
+    if (!sigsetjmp(world->escape, signals))
+        run(world);
+    ferry_sim_guard_end();
 }
 
 int ferry_sim_run(const struct ferry_scenario *scenario, const struct ferry_sim_options *options,
@@ -231,8 +237,7 @@ int ferry_sim_run(const struct ferry_scenario *scenario, const struct ferry_sim_
     world->notes = &notes;
     world->rank_count = ferry_scenario_ranks(scenario);
 
-    run(world, options->catch_signals);
-    ferry_sim_guard_end();
+    run_guarded(world, options->catch_signals);
     sum_up(world);
     ferry_arena_reset(&arena);
     ferry_arena_reset(&notes);

@@ -394,6 +394,11 @@ struct ferry_fabric *ferry_sim_adapter_fabric(struct ferry_sim_adapter *adapter)
     return &adapter->base;
 }
 
+struct ferry_sim_adapter *ferry_sim_adapter_of(struct ferry_fabric *fabric)
+{
+    return sim_adapter(fabric);
+}
+
 bool ferry_sim_adapter_raised(const struct ferry_sim_adapter *adapter)
 {
     return adapter->raised;

@@ -38,6 +38,7 @@ struct ferry_sim_adapter_setup {
 
 struct ferry_sim_adapter *ferry_sim_adapter_open(const struct ferry_sim_adapter_setup *setup);
 struct ferry_fabric *ferry_sim_adapter_fabric(struct ferry_sim_adapter *adapter);
+struct ferry_sim_adapter *ferry_sim_adapter_of(struct ferry_fabric *fabric);
 /* Whether its descriptor would be readable. */
 bool ferry_sim_adapter_raised(const struct ferry_sim_adapter *adapter);
 /* Whether any of these bytes are registered. */

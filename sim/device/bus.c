@@ -292,6 +292,11 @@ struct ferry_bus *ferry_sim_bus_interface(struct ferry_sim_bus *bus)
     return &bus->base;
 }
 
+struct ferry_sim_bus *ferry_sim_bus_of(struct ferry_bus *interface)
+{
+    return sim_bus(interface);
+}
+
 bool ferry_sim_bus_raised(const struct ferry_sim_bus *bus)
 {
     return bus->raised;

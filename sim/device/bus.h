@@ -22,6 +22,7 @@ struct ferry_sim_bus *ferry_sim_bus_connect(struct ferry_sim_process *process,
                                             struct ferry_sim_bus *listener, uint16_t node,
                                             struct ferry_bus_endpoint **endpoint);
 struct ferry_bus *ferry_sim_bus_interface(struct ferry_sim_bus *bus);
+struct ferry_sim_bus *ferry_sim_bus_of(struct ferry_bus *interface);
 
 /* Whether its descriptor would be readable. */
 bool ferry_sim_bus_raised(const struct ferry_sim_bus *bus);
