@@ -23,12 +23,10 @@ static int open_verbs(const struct ferry_settings *settings, struct ferry_fabric
             settings->gid_index == FERRY_AUTO ? FERRY_VERBS_ANY_GID : (int32_t)settings->gid_index,
         .pkey = settings->pkey == FERRY_AUTO ? 0 : settings->pkey,
         .service_level = settings->service_level,
+        .inline_size = settings->fabric_inline_size,
     };
 
-    const int result = ferry_verbs_open(&options, fabric, error);
-    if (result == 0 && (*fabric)->limits.inline_size > settings->fabric_inline_size)
-        (*fabric)->limits.inline_size = settings->fabric_inline_size;
-    return result;
+    return ferry_verbs_open(&options, fabric, error);
 #else
     (void)settings;
     (void)fabric;
