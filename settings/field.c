@@ -7,6 +7,8 @@
 
 #include "core/assert.h"
 
+enum { EXCERPT_MAX = 80 };
+
 /* Room for a value of any type. */
 union value {
     uint64_t range[2];
@@ -287,6 +289,16 @@ static int parse_into(const struct ferry_field *field, char *text, void *object,
     return 0;
 }
 
+/* How much of a value to show in a message: not all of a long one, nor half of a character. */
+static int excerpt_length(const char *text)
+{
+    size_t length = strnlen(text, EXCERPT_MAX);
+
+    while (length && ((unsigned char)text[length] & 0xc0) == 0x80)
+        length--;
+    return (int)length;
+}
+
 int ferry_field_parse(const struct ferry_field *field, const char *text, void *object,
                       struct ferry_error *error)
 {
@@ -296,7 +308,7 @@ int ferry_field_parse(const struct ferry_field *field, const char *text, void *o
         return ferry_fail(error, -EINVAL, "%s: the value is longer than %d bytes", field->name,
                           FERRY_VALUE_SIZE - 1);
     if (parse_into(field, ferry_unquote(ferry_trim(copy)), object, error))
-        return ferry_fail_within(error, -EINVAL, "%s = %.80s", field->name, text);
+        return ferry_fail_within(error, -EINVAL, "%s = %.*s%s", field->name, excerpt_length(text), text, text[excerpt_length(text)] ? "..." : "");
     return 0;
 }
 
