@@ -13,6 +13,7 @@
 
 static const struct ferry_option implied_options[] = {
     {.name = "help", .letter = 'h'},
+    {.name = "help-man"},
     {.name = "version"},
     {0},
 };
@@ -111,11 +112,12 @@ static int add_argument(struct ferry_arguments *arguments, const struct ferry_op
 {
     struct ferry_argument *argument = &arguments->given[arguments->given_count++];
 
+    *argument = (struct ferry_argument){.option = option, .text = text ? text : ""};
+
     if (option->kind == FERRY_OPTION_FLAG && text)
         return ferry_fail(error, -EINVAL, "--%s takes no value", option->name);
     if (option->kind != FERRY_OPTION_FLAG && !text)
         return ferry_fail(error, -EINVAL, "--%s needs a value: %s", option->name, option->value);
-    *argument = (struct ferry_argument){.option = option, .text = text ? text : ""};
     if (option->kind >= FERRY_OPTION_COUNT && option->kind <= FERRY_OPTION_DURATION &&
         parse_number(argument, error))
         return ferry_fail_within(error, -EINVAL, "--%s %.80s", option->name, argument->text);
@@ -204,8 +206,9 @@ static enum ferry_exit parse_and_run(struct ferry_arguments *arguments, char **a
     struct ferry_error error;
     const int status = parse(arguments, argv + 1, &error);
 
-    if (!status && ferry_argument_given(arguments, "help")) {
-        struct ferry_page page = {.format = FERRY_PAGE_TEXT};
+    const bool man = ferry_argument_given(arguments, "help-man");
+    if (!status && (man || ferry_argument_given(arguments, "help"))) {
+        struct ferry_page page = {.format = man ? FERRY_PAGE_MAN : FERRY_PAGE_TEXT};
         ferry_manual_command(&page, arguments->command);
         ferry_page_print(&page);
         return FERRY_EXIT_PASS;

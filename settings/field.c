@@ -7,7 +7,9 @@
 
 #include "core/assert.h"
 
-enum { EXCERPT_MAX = 80 };
+enum {
+    EXCERPT_MAX = 80
+};
 
 /* Room for a value of any type. */
 union value {
@@ -308,7 +310,8 @@ int ferry_field_parse(const struct ferry_field *field, const char *text, void *o
         return ferry_fail(error, -EINVAL, "%s: the value is longer than %d bytes", field->name,
                           FERRY_VALUE_SIZE - 1);
     if (parse_into(field, ferry_unquote(ferry_trim(copy)), object, error))
-        return ferry_fail_within(error, -EINVAL, "%s = %.*s%s", field->name, excerpt_length(text), text, text[excerpt_length(text)] ? "..." : "");
+        return ferry_fail_within(error, -EINVAL, "%s = %.*s%s", field->name, excerpt_length(text),
+                                 text, text[excerpt_length(text)] ? "..." : "");
     return 0;
 }
 

@@ -55,8 +55,7 @@ static void test_files_as_people_save_them_read_like_clean_ones(void **state)
         "[proxy]\rpool_size=128K\rmax_reads=3\r",
         "  [ Proxy ]  ; note\n\tPOOL_SIZE\t=\t128 kb  # it's small\n\n    Max-Reads: 3 ; few\n",
         "[proxy]\npool_size = \"128 KB\" ; quoted\nmax_reads = '3'\n",
-        "[proxy]\npool_size\xc2\xa0= \xe2\x80\x9c"
-        "128K\xe2\x80\x9d\n[run]\n[proxy]\nmax_reads = 3\n",
+        "[proxy]\npool_size\xc2\xa0= \342\200\234128K\xe2\x80\x9d\n[run]\n[proxy]\nmax_reads = 3\n",
     };
     static const char utf16[] = "\xff\xfe[\0r\0u\0n\0]\0\n\0s\0e\0e\0d\0=\0"
                                 "9\0";
