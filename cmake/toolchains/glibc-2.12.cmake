@@ -13,6 +13,9 @@ set(ENV{PKG_CONFIG_LIBDIR} ${OLD_LIBRARIES}/lib/pkgconfig)
 set(ENV{PKG_CONFIG_PATH} "")
 set(CMAKE_C_STANDARD_INCLUDE_DIRECTORIES ${OLD_LIBRARIES}/include)
 
+# The inline string functions of this glibc trip -Wconversion.
+set(CMAKE_C_FLAGS_INIT "-D__NO_STRING_INLINES -Werror=implicit-function-declaration")
+
 # The libibverbs that is linked against is this machine's, whose own needs are not the node's.
 set(CMAKE_EXE_LINKER_FLAGS_INIT "-Wl,--allow-shlib-undefined,--as-needed")
 set(CMAKE_SHARED_LINKER_FLAGS_INIT "-Wl,--as-needed")
