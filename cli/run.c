@@ -60,8 +60,11 @@ static int execute(const struct ferry_scenario *scenario, const struct ferry_set
 {
 #ifdef FERRY_HAVE_SIM
     if (settings->fabric == FERRY_USE_SIM) {
-        const int status = ferry_sim_run(scenario, NULL, result);
+        const struct ferry_sim_options options = {.catch_signals = true};
+        const int status = ferry_sim_run(scenario, &options, result);
         ferry_sim_release();
+        if (status == -ENOSPC)
+            return ferry_fail(error, -EINVAL, "the [device] is too small for a core to run on");
         return status ? ferry_fail(error, status, "the simulator ran out of memory") : 0;
     }
 #endif

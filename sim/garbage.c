@@ -3,7 +3,11 @@
  * is tainted, nothing about its ranks is judged, and they are soon killed. All others must be
  * unharmed. It never forges its own address, since the ranks of a job trust each other that far. */
 #include "core/bytes.h"
+#include "core/command.h"
+#include "core/wire.h"
 #include "sim/world.h"
+
+#define FAR_OFFSET (UINT64_C(1) << 40)
 
 enum {
     /* A datagram begins with a version, a type, the job key and the sender's address. */
@@ -112,7 +116,7 @@ static uint32_t spoil_word(struct ferry_random *random, uint32_t word)
 static void spoil_bytes(struct ferry_random *random, uint8_t *bytes, uint32_t length)
 {
     const uint32_t reach =
-        ferry_random_below(random, 4) ? ferry_min32(length, HEADER_SIZE / 2) : length;
+        ferry_random_below(random, 2) ? ferry_min32(length, HEADER_SIZE / 2) : length;
     const uint32_t at = ferry_random_below(random, ferry_min32(reach, 3 * HEADER_SIZE));
     const uint32_t count = ferry_min32(length - at, sizeof(uint32_t));
     uint8_t word[sizeof(uint32_t)] = {0};
@@ -120,6 +124,50 @@ static void spoil_bytes(struct ferry_random *random, uint8_t *bytes, uint32_t le
     memcpy(word, bytes + at, count);
     ferry_store32(word, spoil_word(random, ferry_load32(word)));
     memcpy(bytes + at, word, count);
+}
+
+/* A rank may write anywhere in a region whose key it holds, so garbage that merely moves a write
+ * within the region would harm others with no fault of the core's. It is moved out of bounds. */
+static bool moves_within_rights(uint64_t offset, uint32_t total, uint64_t old_offset,
+                                uint32_t old_total)
+{
+    return offset < FAR_OFFSET && !ferry_within(offset - old_offset, total, old_total);
+}
+
+static void spoil_entry(struct ferry_random *random, uint8_t *bytes)
+{
+    struct ferry_entry before;
+    struct ferry_entry entry;
+
+    ferry_entry_decode(bytes, &before);
+    spoil_bytes(random, bytes, FERRY_ENTRY_HEADER_SIZE);
+    if (!ferry_entry_decode(bytes, &entry))
+        return;
+    if (ferry_entry_is_atomic(entry.kind) ||
+        (entry.kind == FERRY_ENTRY_WRITE &&
+         (before.kind != entry.kind ||
+          moves_within_rights(entry.offset, entry.total, before.offset, before.total)))) {
+        entry.offset |= FAR_OFFSET;
+        ferry_entry_encode(&entry, bytes);
+    }
+}
+
+static void spoil_command(struct ferry_random *random, uint8_t *bytes, uint32_t length)
+{
+    uint8_t encoded[FERRY_BUS_MESSAGE_MAX];
+    struct ferry_command before = {0};
+    struct ferry_command command;
+
+    ferry_command_decode(bytes, length, &before);
+    spoil_bytes(random, bytes, length);
+    if (!ferry_command_decode(bytes, length, &command) || command.type != FERRY_COMMAND_POST ||
+        !ferry_op_has_key(command.op) || command.op == FERRY_OP_READ)
+        return;
+    if (ferry_op_is_atomic(command.op) || command.op != before.op ||
+        moves_within_rights(command.offset, command.total, before.offset, before.total)) {
+        command.offset |= FAR_OFFSET;
+        memcpy(bytes, encoded, ferry_min32(length, ferry_command_encode(&command, encoded)));
+    }
 }
 
 static uint32_t damage_datagram(struct ferry_random *random, uint8_t *bytes, uint32_t length)
@@ -154,7 +202,7 @@ uint32_t ferry_sim_garble(struct ferry_sim_process *process, enum ferry_sim_acti
                                                   : ferry_sim_action_word(action));
     taint(party);
     ferry_sim_progress_trouble(party->world, sim_now(party->world));
-    if (immediate && (!length || choice < 2))
+    if (immediate && (length < FERRY_ENTRY_HEADER_SIZE || choice < 2))
         *immediate = spoil_word(&random, *immediate);
     else if (action == FERRY_SIM_DO_COMMAND && choice == 0)
         return ferry_random_below(&random, 2) ? ferry_random_below(&random, length) : 0;
@@ -162,7 +210,9 @@ uint32_t ferry_sim_garble(struct ferry_sim_process *process, enum ferry_sim_acti
         bytes[TYPE_AT] = (uint8_t)ferry_random_below(&random, 16);
     else if (action == FERRY_SIM_DO_DATAGRAM)
         spoil_bytes(&random, bytes + AFTER_SENDER, length - AFTER_SENDER);
+    else if (action == FERRY_SIM_DO_COMMAND)
+        spoil_command(&random, bytes, length);
     else
-        spoil_bytes(&random, bytes, length);
+        spoil_entry(&random, bytes);
     return length;
 }

@@ -20,6 +20,7 @@
  *   fence.rankR.N      fence on the endpoint of rank R
  *   datagram.WHO.N     datagram sent by WHO, which is proxyH or rankR
  *   wake.WHO.N         time that WHO is woken
+ *   drain.WHO.N        queue pair that WHO fails
  *   CALL.WHO.N         call of allocate, register, window, domain, qp, connect, route, receive or
  *                      start by WHO
  *
@@ -138,9 +139,10 @@ struct ferry_sim_options {
 };
 
 /* Runs a scenario that has passed its checks. `options` may be NULL. Returns 0 with the verdict in
- * `result`, which the caller has initialised and releases, or -ENOMEM if the machine has too
- * little memory. A failed assertion is a `crash` finding. One run at a time in a process: runs
- * share their memory, which ferry_sim_release gives back, and nothing else. */
+ * `result`, which the caller has zeroed and frees; -ENOMEM if the machine has too little memory;
+ * or -ENOSPC if the scenario's device is too small for a core. A failed assertion is a `crash`
+ * finding. One run at a time in a process: runs share their memory, which ferry_sim_release gives
+ * back, and nothing else. */
 int ferry_sim_run(const struct ferry_scenario *scenario, const struct ferry_sim_options *options,
                   struct ferry_result *result);
 
