@@ -13,6 +13,9 @@
 #include "os/file.h"
 #include "os/memory.h"
 #include "settings/table.h"
+#ifdef FERRY_HAVE_LAUNCH
+#include "harness/launch/launch.h"
+#endif
 #ifdef FERRY_HAVE_SIM
 #include "sim/sim.h"
 #endif
@@ -67,6 +70,10 @@ static int execute(const struct ferry_scenario *scenario, const struct ferry_set
             return ferry_fail(error, -EINVAL, "the [device] is too small for a core to run on");
         return status ? ferry_fail(error, status, "the simulator ran out of memory") : 0;
     }
+#endif
+#ifdef FERRY_HAVE_LAUNCH
+    if (settings->fabric != FERRY_USE_SIM)
+        return ferry_launch(settings, scenario, NULL, result, error);
 #endif
     (void)scenario;
     (void)settings;

@@ -25,7 +25,11 @@ if(TARGET ferry_client)
     workload/step.c
     workload/target.c)
   target_link_libraries(ferry_harness PUBLIC ferry_client)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/explain.c)
+    add_subdirectory(launch)
+  endif()
 endif()
+add_subdirectory(faults)
 
 if(NOT FERRY_CARD)
   add_subdirectory(ini)

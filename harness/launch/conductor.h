@@ -1,0 +1,49 @@
+/* Conducts a run of real processes, wherever they are. It gives each rank the scenario, passes
+ * their notes on, strikes with the faults that are counts, and reaches the verdict. All that it
+ * needs of a process is a stream socket, on which harness/launch/channel.h is spoken. */
+#ifndef FERRY_HARNESS_LAUNCH_CONDUCTOR_H
+#define FERRY_HARNESS_LAUNCH_CONDUCTOR_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "harness/result.h"
+#include "harness/scenario.h"
+#include "os/error.h"
+#include "settings/settings.h"
+
+/* A process of the run. */
+struct ferry_party {
+    bool proxy;
+    uint32_t number; /* The proxy's host, or the rank. */
+};
+
+/* What starts and ends processes. Embed this in a struct of your own. */
+struct ferry_crew {
+    /* Gives a socket that the conductor closes. A proxy may be started again after it is reaped. */
+    int (*start)(struct ferry_crew *crew, struct ferry_party party,
+                 const struct ferry_settings *settings, int *socket, struct ferry_error *error);
+    void (*signal)(struct ferry_crew *crew, struct ferry_party party, int signal_number);
+    /* Waits for a process that was killed or has closed its socket. Returns waitpid's status. */
+    int (*reap)(struct ferry_crew *crew, struct ferry_party party);
+    /* The ranks use a ferryd that is running already, at the settings' port. No proxy is started,
+     * and none can be crashed or looked into. */
+    bool borrows_proxies;
+};
+
+struct ferry_conduct_options {
+    /* How long nothing may move before that is a stall. 0 works it out from the scenario. */
+    uint64_t patience_ns;
+    struct ferry_text *faults; /* NULL, or gets a line for each fault that struck. */
+};
+
+/* 0, or -EOPNOTSUPP naming a fault that real processes cannot be given. */
+int ferry_conduct_check(const struct ferry_scenario *scenario, bool borrows_proxies,
+                        struct ferry_error *error);
+
+/* As ferry_launch. Every process that was started has been reaped when it returns. */
+int ferry_conduct(const struct ferry_settings *settings, const struct ferry_scenario *scenario,
+                  struct ferry_crew *crew, const struct ferry_conduct_options *options,
+                  struct ferry_result *result, struct ferry_error *error);
+
+#endif

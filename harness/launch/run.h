@@ -1,0 +1,102 @@
+/* A conductor's state. Private to this directory. */
+#ifndef FERRY_HARNESS_LAUNCH_RUN_H
+#define FERRY_HARNESS_LAUNCH_RUN_H
+
+#include <poll.h>
+
+#include "harness/launch/channel.h"
+#include "harness/launch/conductor.h"
+#include "harness/workload.h"
+
+struct member {
+    struct ferry_party party;
+    char name[FERRY_NAME_SIZE];
+    struct ferry_channel channel;
+    bool alive; /* Started, and not reaped. */
+    bool ready;
+    bool said_bye;
+    bool done;
+    bool hung;     /* Stopped for good. */
+    bool touched;  /* A fault struck this rank or its proxy. */
+    bool asked;    /* To describe itself, and has not yet. */
+    uint32_t port; /* A proxy's. */
+    uint32_t starts;
+    uint64_t resume_ns; /* When a stopped rank goes on; 0 if it is not stopped. */
+    uint64_t progress;
+    uint64_t digest;
+    struct ferry_tally tally;
+    struct ferry_text state;
+};
+
+enum strike_kind {
+    STRIKE_LINK_BREAK,
+    STRIKE_RANK_STOP,
+    STRIKE_RANK_CRASH,
+    STRIKE_PROXY_CRASH,
+    STRIKE_RANK_HANG,
+    STRIKE_KIND_COUNT
+};
+
+/* A fault that is counted. It strikes once the ranks have posted so many operations. */
+struct strike {
+    enum strike_kind kind;
+    uint64_t posted;
+    struct ferry_random random;
+};
+
+struct run {
+    const struct ferry_settings *settings;
+    const struct ferry_scenario *scenario;
+    struct ferry_crew *crew;
+    struct ferry_result *result;
+    struct ferry_error *error;
+    int status; /* Not 0 once a process found its backend unavailable. */
+    bool echo;  /* The finding is only a failure, whose cause may yet be heard of. */
+    uint64_t secret;
+    uint64_t patience_ns;
+    uint64_t now_ns;
+    uint64_t moved_ns;
+
+    struct member *members; /* The ranks, then the proxies. */
+    struct pollfd *polls;
+    uint32_t ranks;
+    uint32_t count;
+    uint64_t posted;
+
+    struct strike *strikes; /* In order. */
+    uint32_t strike_count;
+    uint32_t struck;
+    uint32_t link_breaks_due;
+    struct member *link_seeker; /* It has been asked for a link to break. */
+    uint64_t link_retry_ns;
+    struct ferry_random link_random;
+    bool *broken; /* By the two ranks of a link. */
+    struct ferry_text log;
+};
+
+static inline struct member *run_proxy_of(const struct run *run, uint32_t rank)
+{
+    return &run->members[run->ranks + ferry_scenario_host_of(run->scenario, rank)];
+}
+
+static inline bool run_is_decided(const struct run *run)
+{
+    return run->status || !ferry_result_passed(run->result);
+}
+
+/* members.c */
+/* Starts the process and briefs it. Failure sets the run's status. */
+void run_start(struct run *run, struct member *member);
+/* Kills it if it is alive, and takes in what it had said. */
+void run_kill(struct run *run, struct member *member);
+/* Sends what is waiting, sleeps until a process speaks or until `deadline_ns`, and listens. */
+void run_exchange(struct run *run, uint64_t deadline_ns);
+
+/* strikes.c */
+int run_plan_strikes(struct run *run);
+/* Returns when to be called again, if no more is posted. */
+uint64_t run_strike(struct run *run);
+void run_break_link(struct run *run, struct member *member, struct ferry_frame *frame);
+bool run_excuses(const struct run *run, uint32_t rank, uint32_t peer);
+
+#endif
