@@ -86,11 +86,33 @@ static int enter_directory(const char *path, bool must_be_private, struct shim_m
     return result;
 }
 
-int shim_machine_load(struct shim_machine *machine)
+static int find_machine(struct shim_machine *machine)
 {
     const char *path = getenv("FERRY_SCIF_DIR");
     const bool is_default = path == NULL || path[0] == '\0';
     char default_path[40];
+    uint64_t id = 0;
+
+    int result = read_number("FERRY_SCIF_MACHINE", 0, UINT64_MAX, &id);
+    if (result != 0) {
+        snprintf(machine->id, sizeof(machine->id), "%016" PRIx64, id);
+        machine->owner = geteuid();
+        return result < 0 ? result : 0;
+    }
+    if (is_default) {
+        snprintf(default_path, sizeof(default_path), "/tmp/ferry-scif-%u", geteuid());
+        path = default_path;
+    }
+    result = enter_directory(path, is_default, machine);
+    if (result < 0)
+        fprintf(stderr,
+                "libscif shim: cannot use %s (%s); set FERRY_SCIF_DIR to your own directory\n",
+                path, strerror(-result));
+    return result;
+}
+
+int shim_machine_load(struct shim_machine *machine)
+{
     uint64_t timeout_ms = CONNECT_TIMEOUT_MS;
 
     const int seeded = read_number("FERRY_SCIF_SEED", 0, UINT64_MAX, &machine->seed);
@@ -99,17 +121,7 @@ int shim_machine_load(struct shim_machine *machine)
         return -EINVAL;
     machine->reorders = seeded == 1;
     machine->connect_timeout_ns = timeout_ms * SHIM_MILLISECOND;
-
-    if (is_default) {
-        snprintf(default_path, sizeof(default_path), "/tmp/ferry-scif-%u", geteuid());
-        path = default_path;
-    }
-    const int result = enter_directory(path, is_default, machine);
-    if (result < 0)
-        fprintf(stderr,
-                "libscif shim: cannot use %s (%s); set FERRY_SCIF_DIR to your own directory\n",
-                path, strerror(-result));
-    return result;
+    return find_machine(machine);
 }
 
 bool shim_machine_privileged(void)
