@@ -1,0 +1,6 @@
+find_package(Threads REQUIRED)
+foreach(area connections messages windows transfers processes)
+  ferry_test(shim_${area} SOURCES test_${area}.c pair.c USES scif Threads::Threads)
+endforeach()
+add_test(NAME shim_abi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_abi.sh $<TARGET_FILE:scif>)
+set_tests_properties(shim_abi PROPERTIES LABELS build_independent)
