@@ -7,6 +7,7 @@
 /* clang-format off */
 const struct ferry_command *const ferry_commands[] = {
     &ferry_run_command,
+    &ferry_doctor_command,
     &ferry_config_command,
     &ferry_help_command,
     NULL,

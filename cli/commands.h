@@ -5,6 +5,7 @@
 #include "cli/command.h"
 
 extern const struct ferry_command ferry_run_command;
+extern const struct ferry_command ferry_doctor_command;
 extern const struct ferry_command ferry_config_command;
 extern const struct ferry_command ferry_help_command;
 

@@ -52,6 +52,13 @@ static int open_ofi(const struct ferry_settings *settings, struct ferry_fabric *
 #endif
 }
 
+enum ferry_fabric_choice ferry_fabric_choice_of(const struct ferry_settings *settings)
+{
+    if (settings->fabric != FERRY_USE_ANY_FABRIC)
+        return settings->fabric;
+    return settings->provider[0] != '\0' ? FERRY_USE_OFI : FERRY_USE_VERBS;
+}
+
 int ferry_open_fabric(const struct ferry_settings *settings, struct ferry_fabric **fabric,
                       struct ferry_error *error)
 {
@@ -59,8 +66,7 @@ int ferry_open_fabric(const struct ferry_settings *settings, struct ferry_fabric
         return ferry_fail(error, -ENOSYS,
                           "the simulated fabric exists only inside ferry run and ferry fuzz; set "
                           "fabric to verbs or ofi");
-    if (settings->fabric == FERRY_USE_OFI ||
-        (settings->fabric == FERRY_USE_ANY_FABRIC && settings->provider[0] != '\0'))
+    if (ferry_fabric_choice_of(settings) == FERRY_USE_OFI)
         return open_ofi(settings, fabric, error);
     return open_verbs(settings, fabric, error);
 }

@@ -14,6 +14,9 @@
 #include "os/error.h"
 #include "settings/settings.h"
 
+/* The fabric that ferry_open_fabric takes; never FERRY_USE_ANY_FABRIC. */
+enum ferry_fabric_choice ferry_fabric_choice_of(const struct ferry_settings *settings);
+
 /* Open and not started. -ENOSYS if this build lacks the backend, -ENODEV if it has no device. */
 int ferry_open_fabric(const struct ferry_settings *settings, struct ferry_fabric **fabric,
                       struct ferry_error *error);

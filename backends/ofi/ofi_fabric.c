@@ -285,6 +285,24 @@ static struct ferry_fabric_limits limits_of(const struct ofi_provider *provider)
     return limits;
 }
 
+/* Nothing but trying tells whether a provider's queues have descriptors. */
+static int try_waiting(struct ofi_fabric *fabric)
+{
+    struct fi_cq_attr attributes = {.size = 2, .format = FI_CQ_FORMAT_DATA, .wait_obj = FI_WAIT_FD};
+    struct fid_domain *domain = NULL;
+    struct fid_cq *cq = NULL;
+    int descriptor;
+    int result = fi_domain(fabric->fabric, fabric->provider.connected, &domain, NULL);
+
+    if (result == 0)
+        result = fi_cq_open(domain, &attributes, &cq, NULL);
+    if (result == 0)
+        result = fi_control(&cq->fid, FI_GETWAIT, &descriptor);
+    OFI_CLOSE(cq);
+    OFI_CLOSE(domain);
+    return result;
+}
+
 static int open_provider(struct ofi_fabric *fabric, const struct ferry_ofi_options *options,
                          struct ferry_error *error)
 {
@@ -295,6 +313,11 @@ static int open_provider(struct ofi_fabric *fabric, const struct ferry_ofi_optio
     fabric->base.device = fabric->provider.connected->fabric_attr->prov_name;
     fabric->base.limits = limits_of(&fabric->provider);
     result = ferry_ofi_library.fabric(fabric->provider.connected->fabric_attr, &fabric->fabric, NULL);
+    if (result == 0)
+        result = try_waiting(fabric);
+    if (result == -FI_ENOSYS)
+        return ferry_ofi_refuse(fabric->base.device,
+                                "completion queues with data and a descriptor (FI_WAIT_FD)", error);
     if (result == 0)
         result = ferry_ofi_datagrams_open(fabric);
     if (result != 0)

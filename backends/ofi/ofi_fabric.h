@@ -16,7 +16,8 @@ struct ferry_ofi_options {
 };
 
 /* Loads libfabric, as ferry_ofi_open does when it must. That takes a good part of a second, once
- * in a process: call this before forking many. -ENOENT if the library is missing. */
+ * in a process: call this before forking many. It sets FI_MR_CACHE_MAX_COUNT to 0 in the
+ * environment. -ENOENT if the library is missing. */
 int ferry_ofi_load(struct ferry_error *error);
 
 /* Appends the names of the providers that find a device on this machine, one to a line. */

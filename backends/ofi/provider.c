@@ -90,7 +90,7 @@ static bool offers(const char *name, enum need need, uint64_t completion)
     return found != NULL;
 }
 
-static int refuse(const char *name, const char *lack, struct ferry_error *error)
+int ferry_ofi_refuse(const char *name, const char *lack, struct ferry_error *error)
 {
     return ferry_fail(error, -EOPNOTSUPP,
                       "libfabric's provider '%s' lacks %s: set provider to tcp or verbs", name,
@@ -120,7 +120,7 @@ static int explain(const char *name, const struct ferry_ofi_options *options,
         return explain_absence(name, error);
     for (enum need need = NEED_CONNECTIONS; need <= NEED_ALL; need++)
         if (!offers(name, need, 0))
-            return refuse(name, need_names[need], error);
+            return ferry_ofi_refuse(name, need_names[need], error);
     return ferry_fail(error, -ENODEV,
                       "libfabric's provider '%s' has no device '%s' with the IP address %s: set "
                       "device and bind_address to what 'fi_info -v -p %s' lists, or give the "
@@ -176,16 +176,16 @@ static int examine(const char *name, struct ofi_provider *provider, struct ferry
     else if (offers(name, NEED_ALL, FI_DELIVERY_COMPLETE))
         provider->delivered = FI_DELIVERY_COMPLETE;
     else
-        return refuse(name, "completion on delivery (FI_DELIVERY_COMPLETE)", error);
+        return ferry_ofi_refuse(name, "completion on delivery (FI_DELIVERY_COMPLETE)", error);
     /* With no receive to tell queue pairs apart, the data carries a number too. */
     if (info->domain_attr->cq_data_size < (provider->needs_receives ? 4U : 8U))
-        return refuse(name, "room for immediate data (cq_data_size)", error);
+        return ferry_ofi_refuse(name, "room for immediate data (cq_data_size)", error);
     if (info->ep_attr->max_msg_size < 128 << 10)
-        return refuse(name, "transfers of 128 KiB (max_msg_size)", error);
+        return ferry_ofi_refuse(name, "transfers of 128 KiB (max_msg_size)", error);
     if (provider->needs_guard &&
         (sends->iov_limit < OFI_GUARDED_PIECES || sends->rma_iov_limit < OFI_GUARDED_PIECES ||
          sends->inject_size < OFI_GUARD_INJECT_SIZE))
-        return refuse(name, "writes in three pieces, or injected ones of 64 bytes", error);
+        return ferry_ofi_refuse(name, "writes in three pieces, or injected ones of 64 bytes", error);
     return 0;
 }
 

@@ -21,5 +21,7 @@ struct ofi_provider {
 int ferry_ofi_provider_find(const struct ferry_ofi_options *options, struct ofi_provider *provider,
                             struct ferry_error *error);
 void ferry_ofi_provider_free(struct ofi_provider *provider);
+/* Says what the provider lacks, and returns -EOPNOTSUPP. */
+int ferry_ofi_refuse(const char *name, const char *lack, struct ferry_error *error);
 
 #endif

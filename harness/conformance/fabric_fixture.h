@@ -147,7 +147,7 @@ void fabric_post(struct fabric_end *end, struct ferry_wr wr);
 void fabric_post_receives(struct fabric_side *side, uint32_t count);
 /* Shows that the link still carries a write. */
 void fabric_require_working(struct fabric_link link);
-/* As long as the device allows, up to what no socket can buffer. */
+/* A length that the device takes in one request, and cannot move in one step. */
 uint32_t fabric_long_transfer(const struct fabric_fixture *fixture);
 
 #endif

@@ -11,7 +11,8 @@
 enum {
     READS = 4,
     RETRIES = 3,
-    LONG_TRANSFER = 8 << 20,
+    LONG_TRANSFER = 1 << 20,
+    PAST_SOCKET_BUFFERS = 8 << 20,
     PATTERN_PERIOD = 4093, /* A prime, so that misplaced packets show. */
 };
 
@@ -253,7 +254,9 @@ void fabric_require_working(struct fabric_link link)
 
 uint32_t fabric_long_transfer(const struct fabric_fixture *fixture)
 {
-    return ferry_min32(ferry_min32(fixture->near.fabric->limits.transfer_size,
-                                   fixture->far.fabric->limits.transfer_size),
-                       LONG_TRANSFER);
+    const struct ferry_fabric *near = fixture->near.fabric;
+
+    return ferry_min32(
+        ferry_min32(near->limits.transfer_size, fixture->far.fabric->limits.transfer_size),
+        strcmp(near->device, "tcp") == 0 ? PAST_SOCKET_BUFFERS : LONG_TRANSFER);
 }

@@ -1,4 +1,4 @@
-# These programs take the backend as arguments, so each is registered once for every backend.
+# Builds a program that is registered by hand: with a backend as its arguments, or in the guest.
 function(fabric_program name)
   add_executable(test_fabric_${name} test_${name}.c)
   target_link_libraries(test_fabric_${name} PRIVATE fabric_test_backend)
@@ -13,3 +13,25 @@ target_compile_definitions(fabric_test_backend PRIVATE
   HAVE_VERBS=$<TARGET_EXISTS:ferry_verbs> HAVE_OFI=$<TARGET_EXISTS:ferry_ofi>)
 
 fabric_program(conformance)
+fabric_program(peer)
+set(conformance $<TARGET_FILE:test_fabric_conformance>)
+set(peer $<TARGET_FILE:test_fabric_peer>)
+
+if(TARGET ferry_ofi)
+  fabric_program(suite_can_fail)
+  ferry_test(ofi_open SOURCES test_ofi_open.c USES ferry_ofi)
+  foreach(name conformance peer suite_can_fail)
+    add_test(NAME fabric_${name}_ofi_tcp COMMAND test_fabric_${name} ofi tcp)
+    set_tests_properties(fabric_${name}_ofi_tcp PROPERTIES TIMEOUT 120)
+  endforeach()
+  # Programs share a guest, since each boot takes seconds.
+  ferry_rxe_test(fabric_conformance_ofi_verbs
+    COMMAND sh -c "\"$0\" ofi verbs && \"$1\" ofi verbs" ${conformance} ${peer})
+endif()
+
+if(TARGET ferry_verbs)
+  fabric_program(verbs_device)
+  ferry_rxe_test(fabric_conformance_verbs
+    COMMAND sh -c "\"$0\" verbs && \"$1\" verbs && \"$2\"" ${conformance} ${peer}
+            $<TARGET_FILE:test_fabric_verbs_device>)
+endif()

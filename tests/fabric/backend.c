@@ -1,14 +1,10 @@
 #include "backend.h"
 
 #include <errno.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include <cmocka.h>
-
+#include "../check.h"
 #if HAVE_OFI
 #include "backends/ofi/ofi_fabric.h"
 #endif

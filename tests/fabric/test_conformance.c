@@ -1,11 +1,8 @@
 /* The fabric conformance suite on a real backend. */
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdlib.h>
 
+#include "../check.h"
 #include "backend.h"
-
-#include <cmocka.h>
 
 enum {
     CASES_MAX = 128
