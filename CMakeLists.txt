@@ -36,6 +36,7 @@ if(FERRY_TESTS)
   enable_testing()
   include(cmake/Tests.cmake)
   include(cmake/Rxe.cmake)
+  include(cmake/Fuzzers.cmake)
 endif()
 
 # In dependency order.

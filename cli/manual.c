@@ -36,7 +36,8 @@ void ferry_manual_end(struct ferry_page *page, const struct ferry_command *comma
     ferry_page_table(page, columns);
     for (const struct ferry_option *option = command->options; option && option->name; option++)
         add_option(page, option);
-    ferry_page_row(page, (const char *[]){"-h, --help", "print this help; --help-man, as a manual page"});
+    ferry_page_row(page,
+                   (const char *[]){"-h, --help", "print this help; --help-man, as a manual page"});
     ferry_page_row(page, (const char *[]){"--version", "print the version and the build"});
     if (command->examples) {
         ferry_page_heading(page, "Examples");
