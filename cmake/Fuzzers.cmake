@@ -36,7 +36,8 @@ function(ferry_fuzzer name)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   add_custom_command(OUTPUT ${program}
     COMMAND ${CLANG} -std=gnu99 -g1 -O1 -fsanitize=fuzzer,address,undefined
-            -fno-sanitize-recover=all -D_GNU_SOURCE -DFERRY_ASSERTIONS=1 -I${PROJECT_SOURCE_DIR}
+            -fno-sanitize-recover=all -fno-sanitize-coverage=trace-cmp
+            -D_GNU_SOURCE -DFERRY_ASSERTIONS=1 -I${PROJECT_SOURCE_DIR}
             -I${PROJECT_SOURCE_DIR}/include ${sources} ${fuzzer_LIBRARIES} -o ${program}
     DEPENDS ${fuzzer_SOURCE} ${fuzzer_LAYERS} VERBATIM)
   add_custom_target(fuzzer_${name} ALL DEPENDS ${program})
@@ -46,7 +47,7 @@ function(ferry_fuzzer name)
   set(artifacts ${PROJECT_BINARY_DIR}/artifacts)
   add_test(NAME fuzz_${name}
     COMMAND sh -ec [[rm -rf "$1"; mkdir -p "$1" "$2"; shift 2; exec "$@"]] sh ${corpus} ${artifacts}
-            ${program} -seed=1 -runs=${fuzzer_RUNS} -verbosity=0
+            ${program} -seed=1 -runs=${fuzzer_RUNS} -verbosity=0 -print_funcs=0
             -artifact_prefix=${artifacts}/fuzz_${name}- ${corpus} ${fuzzer_SEEDS})
   set_tests_properties(fuzz_${name} PROPERTIES TIMEOUT 120)
 endfunction()

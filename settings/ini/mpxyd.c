@@ -186,14 +186,12 @@ const struct ferry_mpxyd_option ferry_mpxyd_options[FERRY_MPXYD_OPTIONS] = {
      .remark = "there is no profiling build; `ferry stat` shows counters and ages at any time"},
 };
 
-const struct ferry_mpxyd_option *ferry_mpxyd_find(const char *name, struct ferry_nearest *nearest)
+const struct ferry_mpxyd_option *ferry_mpxyd_find(const char *name)
 {
     for (size_t i = 0; i < FERRY_MPXYD_OPTIONS; i++) {
         if (ferry_name_equal(ferry_mpxyd_options[i].name, name))
             return &ferry_mpxyd_options[i];
     }
-    for (size_t i = 0; i < FERRY_MPXYD_OPTIONS; i++)
-        ferry_nearest_offer(nearest, ferry_mpxyd_options[i].name);
     return NULL;
 }
 

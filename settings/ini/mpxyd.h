@@ -33,8 +33,8 @@ struct ferry_mpxyd_option {
 
 extern const struct ferry_mpxyd_option ferry_mpxyd_options[FERRY_MPXYD_OPTIONS];
 
-/* NULL if there is none, in which case every name was offered to `nearest`. */
-const struct ferry_mpxyd_option *ferry_mpxyd_find(const char *name, struct ferry_nearest *nearest);
+/* NULL if there is none. */
+const struct ferry_mpxyd_option *ferry_mpxyd_find(const char *name);
 
 /* Returns 0, or -EINVAL for a value that mpxyd would have read as 0, or that cannot work. */
 int ferry_mpxyd_apply(struct ferry_mpxyd_reading *reading, const struct ferry_mpxyd_option *option,

@@ -35,10 +35,12 @@ static int note_repeat(struct reading *reading, const struct ferry_ini_entry *en
 }
 
 static int note_unknown(struct reading *reading, const struct ferry_ini_entry *entry,
-                        const struct ferry_nearest *nearest, struct ferry_error *error)
+                        struct ferry_nearest *nearest, struct ferry_error *error)
 {
     struct ferry_error unknown;
 
+    for (size_t i = 0; i < FERRY_MPXYD_OPTIONS; i++)
+        ferry_nearest_offer(nearest, ferry_mpxyd_options[i].name);
     ferry_nearest_fail(nearest, "setting", "`ferry config` lists them all", &unknown);
     if (!entry->spaced)
         return ferry_fail(error, -EINVAL, "%s", unknown.message);
@@ -66,7 +68,7 @@ static int take(struct ferry_ini_reader *reader, const struct ferry_ini_entry *e
                           entry->section);
     }
 
-    const struct ferry_mpxyd_option *option = ferry_mpxyd_find(entry->name, &nearest);
+    const struct ferry_mpxyd_option *option = ferry_mpxyd_find(entry->name);
     if (option) {
         if (note_repeat(reading, entry, &reading->mpxyd.lines[option - ferry_mpxyd_options], error))
             return -EINVAL;

@@ -9,7 +9,8 @@
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
 
 /* Each is false if `input` is refused. */
-static bool rewrite_scenario(const struct ferry_text *input, struct ferry_text *output, struct ferry_error *error)
+static bool rewrite_scenario(const struct ferry_text *input, struct ferry_text *output,
+                             struct ferry_error *error)
 {
     struct ferry_scenario scenario;
 
@@ -20,7 +21,8 @@ static bool rewrite_scenario(const struct ferry_text *input, struct ferry_text *
     return true;
 }
 
-static bool rewrite_settings(const struct ferry_text *input, struct ferry_text *output, struct ferry_error *error)
+static bool rewrite_settings(const struct ferry_text *input, struct ferry_text *output,
+                             struct ferry_error *error)
 {
     struct ferry_settings settings;
     struct ferry_text notes = {0};
@@ -33,7 +35,9 @@ static bool rewrite_settings(const struct ferry_text *input, struct ferry_text *
     return !status;
 }
 
-static void check(bool (*rewrite)(const struct ferry_text *, struct ferry_text *, struct ferry_error *), const struct ferry_text *input)
+static void check(bool (*rewrite)(const struct ferry_text *, struct ferry_text *,
+                                  struct ferry_error *),
+                  const struct ferry_text *input)
 {
     struct ferry_text once = {0};
     struct ferry_text twice = {0};

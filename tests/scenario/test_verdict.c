@@ -34,7 +34,9 @@ static void test_text_explains_and_ends_with_the_replay(void **state)
 
     ferry_verdict_text(*state, "a.ini", replay, &text);
     assert_contains(text.bytes, "finding (overlap): a.ini\n");
-    assert_string_equal(strstr(text.bytes, "slice 1"), "slice 1 <runs> over\n\nout pool: head 63\n\nReplay it with: ferry run a.ini --seed 3\n");
+    assert_string_equal(
+        strstr(text.bytes, "slice 1"),
+        "slice 1 <runs> over\n\nout pool: head 63\n\nReplay it with: ferry run a.ini --seed 3\n");
     ferry_text_free(&text);
 }
 
@@ -48,7 +50,10 @@ static void test_json_holds_the_first_finding_and_any_name(void **state)
     const char *message = "";
     json_t *object = ferry_verdict_json(*state, awkward_name, replay);
 
-    assert_int_equal(json_unpack(object, "{ss ss ss ss s{ss ss}}", "verdict", &verdict, "scenario", &name, "seed", &seed, "digest", &digest, "finding", "kind", &kind, "message", &message), 0);
+    assert_int_equal(json_unpack(object, "{ss ss ss ss s{ss ss}}", "verdict", &verdict, "scenario",
+                                 &name, "seed", &seed, "digest", &digest, "finding", "kind", &kind,
+                                 "message", &message),
+                     0);
     assert_string_equal(verdict, "finding");
     assert_string_equal(name, "<a&\"b\">\xef\xbf\xbd.ini");
     assert_string_equal(seed, "18446744073709551615");
