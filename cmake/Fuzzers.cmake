@@ -1,8 +1,9 @@
-# ferry_fuzzer(NAME SOURCE file LAYERS target... [LIBRARIES flag...] [SEEDS directory] RUNS count)
+# ferry_fuzzer(NAME SOURCE file LAYERS target... [USES target...] [LIBRARIES flag...]
+#              [SEEDS directory] RUNS count)
 #
 # Builds the libFuzzer program build/tests/bin/fuzz_NAME with clang and both sanitizers, from SOURCE
-# and the sources of the layers, and registers a short seeded pass. ci/test turns them on for the
-# release build.
+# and the sources of LAYERS, and registers a short seeded pass. The layers of USES are linked as
+# they are. ci/test turns these programs on for the release build.
 option(FERRY_FUZZERS "Build the libFuzzer programs" OFF)
 find_program(CLANG NAMES clang clang-14)
 if(CLANG)
@@ -11,7 +12,7 @@ if(CLANG)
 endif()
 
 function(ferry_fuzzer name)
-  cmake_parse_arguments(PARSE_ARGV 1 fuzzer "" "SOURCE;SEEDS;RUNS" "LAYERS;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 fuzzer "" "SOURCE;SEEDS;RUNS" "LAYERS;USES;LIBRARIES")
   if(NOT FERRY_FUZZERS)
     return()
   endif()
@@ -31,6 +32,10 @@ function(ferry_fuzzer name)
     endforeach()
   endforeach()
 
+  foreach(layer ${fuzzer_USES})
+    list(APPEND sources $<TARGET_FILE:${layer}>)
+  endforeach()
+
   # A layer's archive changes whenever one of its sources or headers does.
   set(program ${PROJECT_BINARY_DIR}/tests/bin/fuzz_${name})
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
@@ -39,7 +44,7 @@ function(ferry_fuzzer name)
             -fno-sanitize-recover=all -fno-sanitize-coverage=trace-cmp
             -D_GNU_SOURCE -DFERRY_ASSERTIONS=1 -I${PROJECT_SOURCE_DIR}
             -I${PROJECT_SOURCE_DIR}/include ${sources} ${fuzzer_LIBRARIES} -o ${program}
-    DEPENDS ${fuzzer_SOURCE} ${fuzzer_LAYERS} VERBATIM)
+    DEPENDS ${fuzzer_SOURCE} ${fuzzer_LAYERS} ${fuzzer_USES} VERBATIM)
   add_custom_target(fuzzer_${name} ALL DEPENDS ${program})
 
   # The corpus starts empty, so that every pass is the same.

@@ -303,7 +303,8 @@ bool ferry_nearest_offer(struct ferry_nearest *nearest, const char *candidate)
     const size_t typed_length = strnlen(nearest->typed, NAME_LENGTH_MAX);
     const size_t length = strnlen(candidate, NAME_LENGTH_MAX);
     const size_t shorter = smaller(typed_length, length);
-    const bool part = shorter >= 3 && (strcasestr(candidate, nearest->typed) || strcasestr(nearest->typed, candidate));
+    const bool part = shorter >= 3 && (strcasestr(candidate, nearest->typed) ||
+                                       strcasestr(nearest->typed, candidate));
     const size_t farthest = part ? SIZE_MAX : 1 + typed_length / 3;
 
     if (typed_length + length - 2 * shorter > farthest)
