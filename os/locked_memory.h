@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-#define FERRY_LOCKED_MEMORY_REMEDY                                                           \
-    "raise it with 'ulimit -l unlimited', the line '* - memlock unlimited' in "              \
+#define FERRY_LOCKED_MEMORY_REMEDY                                                          \
+    "raise it with 'ulimit -l unlimited', the line '* - memlock unlimited' in "             \
     "/etc/security/limits.conf, or LimitMEMLOCK=infinity in the systemd unit of ferryd or " \
     "of the batch system"
 

@@ -241,7 +241,8 @@ const struct ferry_adapter_facts *ferry_topology_adapter(const struct ferry_topo
     for (uint32_t i = 0; i < topology->adapter_count; i++) {
         const struct ferry_adapter_facts *adapter = &topology->adapters[i];
 
-        if (name[0] ? strcmp(name, adapter->name) == 0 : !best || merit_of(adapter) > merit_of(best))
+        if (name[0] ? strcmp(name, adapter->name) == 0
+                    : !best || merit_of(adapter) > merit_of(best))
             best = adapter;
     }
     return best;

@@ -9,5 +9,5 @@ endif()
 # Only the headers: library.c loads the library.
 ferry_layer(ofi SOURCES address.c connection.c datagram.c events.c guard.c library.c ofi_fabric.c
                         provider.c transfer.c
-            USES ferry_os ${CMAKE_DL_LIBS})
+            USES ferry_os ${CMAKE_DL_LIBS} pthread)
 target_include_directories(ferry_ofi SYSTEM PRIVATE ${LIBFABRIC_INCLUDE_DIRS})

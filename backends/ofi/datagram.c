@@ -87,7 +87,8 @@ int ferry_ofi_datagrams_start(struct ofi_fabric *fabric, uint32_t depth,
         return -ENOMEM;
     result = fi_cq_open(datagrams->domain, &attributes, &datagrams->cq, NULL);
     if (result == 0)
-        result = fi_endpoint(datagrams->domain, fabric->provider.datagram, &datagrams->endpoint, NULL);
+        result =
+            fi_endpoint(datagrams->domain, fabric->provider.datagram, &datagrams->endpoint, NULL);
     if (result == 0)
         result = fi_ep_bind(datagrams->endpoint, &datagrams->routes->fid, 0);
     if (result == 0)
@@ -129,7 +130,8 @@ int ferry_ofi_route_create(struct ferry_fabric *base, const struct ferry_fabric_
     if (result < 0)
         return result;
     route = calloc(1, sizeof(*route));
-    if (!route || fi_av_insert(fabric->datagrams.routes, &socket, 1, &route->handle, 0, NULL) != 1) {
+    if (!route ||
+        fi_av_insert(fabric->datagrams.routes, &socket, 1, &route->handle, 0, NULL) != 1) {
         free(route);
         return -ENOMEM;
     }

@@ -12,8 +12,8 @@ enum {
     QUEUE_DEPTH_MAX = 1 << 20, /* Of queues that are only counts here. */
     DATAGRAM_DEPTH_MAX = 8192,
     TRANSFER_SIZE_MAX = 1 << 30,
-    READS_MAX = 128, /* Providers queue what they cannot start. */
-    MTU = 4096,      /* Likewise, they cut packets themselves. */
+    READS_MAX = 128,             /* Providers queue what they cannot start. */
+    MTU = 4096,                  /* Likewise, they cut packets themselves. */
     SOFTWARE_COMPLETIONS = 1024, /* Such a queue grows when it must. */
     KEY_TRIES = 8,
 };
@@ -158,7 +158,8 @@ int ferry_ofi_register(struct ofi_domain *domain, void *start, uint64_t length, 
 
 uint64_t ferry_ofi_remote_base(const struct ofi_fabric *fabric, const void *start)
 {
-    return fabric->provider.connected->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)start : 0;
+    return fabric->provider.connected->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)start
+                                                                              : 0;
 }
 
 static int memory_register(struct ferry_fabric *base, struct ferry_domain *domain, uint8_t *first,
@@ -312,7 +313,8 @@ static int open_provider(struct ofi_fabric *fabric, const struct ferry_ofi_optio
         return result;
     fabric->base.device = fabric->provider.connected->fabric_attr->prov_name;
     fabric->base.limits = limits_of(&fabric->provider);
-    result = ferry_ofi_library.fabric(fabric->provider.connected->fabric_attr, &fabric->fabric, NULL);
+    result =
+        ferry_ofi_library.fabric(fabric->provider.connected->fabric_attr, &fabric->fabric, NULL);
     if (result == 0)
         result = try_waiting(fabric);
     if (result == -FI_ENOSYS)

@@ -185,7 +185,8 @@ static int examine(const char *name, struct ofi_provider *provider, struct ferry
     if (provider->needs_guard &&
         (sends->iov_limit < OFI_GUARDED_PIECES || sends->rma_iov_limit < OFI_GUARDED_PIECES ||
          sends->inject_size < OFI_GUARD_INJECT_SIZE))
-        return ferry_ofi_refuse(name, "writes in three pieces, or injected ones of 64 bytes", error);
+        return ferry_ofi_refuse(name, "writes in three pieces, or injected ones of 64 bytes",
+                                error);
     return 0;
 }
 

@@ -150,8 +150,8 @@ static void a_queue_pair_drains_in_every_state_without_its_peer(struct ferry_tri
     fixture->far.frozen = true;
     fabric_drain(fresh);
     fabric_drain(idle);
-    FERRY_REQUIRE_EQUAL(trial, fabric_connect(passive, &fabric_end(&fixture->far)->qp->address, false),
-                        0);
+    FERRY_REQUIRE_EQUAL(trial,
+                        fabric_connect(passive, &fabric_end(&fixture->far)->qp->address, false), 0);
     fabric_drain(passive);
     FERRY_REQUIRE_EQUAL(trial, fabric_connect(active, &listener->qp->address, true), 0);
     fabric_drain(active);

@@ -14,7 +14,8 @@ static struct ferry_route *route_to(struct fabric_side *side, const struct fabri
     FERRY_REQUIRE_EQUAL(side->trial,
                         side->fabric->ops->route_create(side->fabric, &peer->address, route), 0);
     side->route_count++;
-    FERRY_REQUIRE(side->trial, memcmp(&(*route)->address, &peer->address, sizeof(peer->address)) == 0);
+    FERRY_REQUIRE(side->trial,
+                  memcmp(&(*route)->address, &peer->address, sizeof(peer->address)) == 0);
     return *route;
 }
 
@@ -117,7 +118,8 @@ static void an_inline_datagram_is_copied_during_the_call(struct ferry_trial *tri
     if (length == 0)
         ferry_trial_skip(trial, "the device takes no inline data");
     memcpy(unregistered, original->bytes, length);
-    post_send(&fixture->near, route_to(&fixture->near, &fixture->far), 1, unregistered, length, NULL);
+    post_send(&fixture->near, route_to(&fixture->near, &fixture->far), 1, unregistered, length,
+              NULL);
     memset(unregistered, 0, length);
     await_sent(&fixture->near, 1);
     await_received(buffer, original->bytes, length);
@@ -140,7 +142,8 @@ static void full_queues_of_datagrams_are_all_reported(struct ferry_trial *trial)
             fabric_await(&fixture->far, FERRY_FABRIC_DATAGRAM_RECEIVED, NULL);
 
         await_sent(&fixture->near, id);
-        FERRY_REQUIRE(trial, received.id < FABRIC_DATAGRAMS && received.length - 1 < FABRIC_DATAGRAMS);
+        FERRY_REQUIRE(trial,
+                      received.id < FABRIC_DATAGRAMS && received.length - 1 < FABRIC_DATAGRAMS);
         ids |= 1U << received.id;
         lengths |= 1U << (received.length - 1);
     }

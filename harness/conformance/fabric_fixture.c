@@ -38,8 +38,8 @@ static void start_side(struct fabric_fixture *fixture, struct fabric_side *side,
     FERRY_REQUIRE_EQUAL(trial, side->fabric->ops->start(side->fabric, &queues, &side->address), 0);
     side->started = true;
     for (unsigned i = 0; i < 2; i++)
-        FERRY_REQUIRE_EQUAL(trial, side->fabric->ops->domain_create(side->fabric, &side->domains[i]),
-                            0);
+        FERRY_REQUIRE_EQUAL(trial,
+                            side->fabric->ops->domain_create(side->fabric, &side->domains[i]), 0);
 }
 
 void fabric_set_up(struct ferry_trial *trial)
@@ -174,7 +174,8 @@ void fabric_idle_for(struct fabric_fixture *fixture, uint64_t duration_ns)
 {
     const uint64_t end = fixture->rig->now_ns(fixture->rig) + duration_ns;
 
-    for (uint32_t steps = 0; steps < IDLE_STEPS || fixture->rig->now_ns(fixture->rig) < end; steps++)
+    for (uint32_t steps = 0; steps < IDLE_STEPS || fixture->rig->now_ns(fixture->rig) < end;
+         steps++)
         fabric_step(fixture, UINT64_MAX, "");
 }
 

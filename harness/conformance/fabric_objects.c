@@ -80,7 +80,8 @@ void fabric_require_only(const struct fabric_region *region, uint32_t offset,
         FERRY_FAIL(region->side->trial, "the %u bytes at %u are wrong", length, offset);
     if (!is_blank(region->bytes - FABRIC_MARGIN, (size_t)offset + FABRIC_MARGIN) ||
         !is_blank(region->bytes + end, region->size - end + FABRIC_MARGIN))
-        FERRY_FAIL(region->side->trial, "memory changed outside the %u bytes at %u", length, offset);
+        FERRY_FAIL(region->side->trial, "memory changed outside the %u bytes at %u", length,
+                   offset);
 }
 
 void fabric_require_blank(const struct fabric_region *region)
@@ -94,9 +95,8 @@ struct fabric_end *fabric_end_in(struct fabric_side *side, struct ferry_domain *
 
     FERRY_REQUIRE(side->trial, side->end_count < FABRIC_OBJECTS_MAX);
     end->side = side;
-    FERRY_REQUIRE_EQUAL(side->trial,
-                        side->fabric->ops->qp_create(side->fabric, domain, FABRIC_DEPTH, &end->qp),
-                        0);
+    FERRY_REQUIRE_EQUAL(
+        side->trial, side->fabric->ops->qp_create(side->fabric, domain, FABRIC_DEPTH, &end->qp), 0);
     side->end_count++;
     return end;
 }
@@ -238,8 +238,8 @@ void fabric_post_receives(struct fabric_side *side, uint32_t count)
     const uint64_t deadline = fabric_deadline(side->fixture);
 
     while (count > 0)
-        count -=
-            count_taken(side, side->fabric->ops->post_receives(side->fabric, count), count, deadline);
+        count -= count_taken(side, side->fabric->ops->post_receives(side->fabric, count), count,
+                             deadline);
 }
 
 void fabric_require_working(struct fabric_link link)

@@ -43,7 +43,8 @@ static void require_refusal(struct ferry_trial *trial, const struct attempt *att
     fabric_expect_misuse(fixture);
     fabric_post_all(link.near, wrs, 2);
     status = fabric_await_work(link.near, 1);
-    FERRY_REQUIRE(trial, status == FERRY_FABRIC_REMOTE_ACCESS || status == FERRY_FABRIC_UNREACHABLE);
+    FERRY_REQUIRE(trial,
+                  status == FERRY_FABRIC_REMOTE_ACCESS || status == FERRY_FABRIC_UNREACHABLE);
     FERRY_REQUIRE_EQUAL(trial, fabric_await_work(link.near, 2), FERRY_FABRIC_FLUSHED);
     fabric_drain(link.near);
     fabric_drain(link.far);

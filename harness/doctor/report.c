@@ -12,7 +12,8 @@ static const char *const severity_names[] = {"note", "fault", "missing"};
 
 static const char *role_name(const struct ferry_node *node, const struct ferry_card_facts *card)
 {
-    return ferry_card_role(&node->topology, card, node->adapter) == FERRY_ROLE_NEAR ? "near" : "far";
+    return ferry_card_role(&node->topology, card, node->adapter) == FERRY_ROLE_NEAR ? "near"
+                                                                                    : "far";
 }
 
 static void numa_text(int32_t numa_node, struct ferry_text *text)
@@ -33,8 +34,9 @@ static void port_text(const struct ferry_port_facts *port, const struct ferry_fa
         ferry_text_printf(text, ", MTU %u", trial->mtu);
     ferry_text_add(text, "\n");
     for (uint32_t i = 0; i < port->gid_count; i++)
-        ferry_text_printf(text, "      GID %u: %s%s%s\n", port->gids[i].index, port->gids[i].address,
-                          port->gids[i].type[0] ? ", " : "", port->gids[i].type);
+        ferry_text_printf(text, "      GID %u: %s%s%s\n", port->gids[i].index,
+                          port->gids[i].address, port->gids[i].type[0] ? ", " : "",
+                          port->gids[i].type);
     ferry_text_add(text, port->pkey_count ? "      partition keys:" : "      no partition keys");
     for (uint32_t i = 0; i < port->pkey_count; i++)
         ferry_text_printf(text, " 0x%04x", port->pkeys[i]);
@@ -70,9 +72,10 @@ static void cards_text(const struct ferry_node *node, struct ferry_text *text)
         ferry_text_printf(text, "  %s: %s", card->name, card->state);
         numa_text(card->numa_node, text);
         if (node->adapter)
-            ferry_text_printf(text, ", %s %s",
-                              placements[ferry_card_placement(&node->topology, card, node->adapter)],
-                              node->adapter->name);
+            ferry_text_printf(
+                text, ", %s %s",
+                placements[ferry_card_placement(&node->topology, card, node->adapter)],
+                node->adapter->name);
         ferry_text_printf(text, ", role %s\n", role_name(node, card));
     }
 }
@@ -123,15 +126,16 @@ static json_t *numa_json(int32_t numa_node)
     return numa_node == FERRY_NUMA_UNKNOWN ? json_null() : json_integer(numa_node);
 }
 
-static json_t *port_json(const struct ferry_port_facts *port, const struct ferry_fabric_trial *trial)
+static json_t *port_json(const struct ferry_port_facts *port,
+                         const struct ferry_fabric_trial *trial)
 {
     json_t *gids = json_array();
     json_t *pkeys = json_array();
 
     for (uint32_t i = 0; i < port->gid_count; i++)
-        json_array_append_new(gids, json_pack("{si so so}", "index", (int)port->gids[i].index, "gid",
-                                              ferry_json_string(port->gids[i].address), "type",
-                                              ferry_json_string(port->gids[i].type)));
+        json_array_append_new(gids, json_pack("{si so so}", "index", (int)port->gids[i].index,
+                                              "gid", ferry_json_string(port->gids[i].address),
+                                              "type", ferry_json_string(port->gids[i].type)));
     for (uint32_t i = 0; i < port->pkey_count; i++)
         json_array_append_new(pkeys, json_integer(port->pkeys[i]));
     return json_pack("{si so so so si so so so}", "port", (int)port->number, "state",
@@ -168,9 +172,10 @@ static json_t *providers_json(const struct ferry_node *node)
         const struct ferry_fabric_trial *trial = &node->providers[i];
 
         json_array_append_new(
-            providers, json_pack("{so sb so}", "name", ferry_json_string(trial->device), "usable",
-                                 trial->opened, "reason",
-                                 trial->opened ? json_null() : ferry_json_string(trial->error.message)));
+            providers,
+            json_pack("{so sb so}", "name", ferry_json_string(trial->device), "usable",
+                      trial->opened, "reason",
+                      trial->opened ? json_null() : ferry_json_string(trial->error.message)));
     }
     return providers;
 }
@@ -185,7 +190,8 @@ static json_t *scif_json(const struct ferry_node *node)
     for (uint32_t i = 0; i < node->scif.node_count; i++)
         json_array_append_new(nodes, json_integer(node->scif.nodes[i]));
     return json_pack("{sb so si so}", "emulated", node->scif.emulated, "library",
-                     ferry_json_string(node->scif.library), "self", node->scif.self, "nodes", nodes);
+                     ferry_json_string(node->scif.library), "self", node->scif.self, "nodes",
+                     nodes);
 }
 
 static json_t *cards_json(const struct ferry_node *node)
@@ -200,11 +206,11 @@ static json_t *cards_json(const struct ferry_node *node)
                              ? json_null()
                              : json_boolean(placement == FERRY_PLACED_TOGETHER);
 
-        json_array_append_new(cards, json_pack("{so so so so ss}", "name",
-                                               ferry_json_string(card->name), "state",
-                                               ferry_json_string(card->state), "numa_node",
-                                               numa_json(card->numa_node), "shares_socket", shares,
-                                               "role", role_name(node, card)));
+        json_array_append_new(cards,
+                              json_pack("{so so so so ss}", "name", ferry_json_string(card->name),
+                                        "state", ferry_json_string(card->state), "numa_node",
+                                        numa_json(card->numa_node), "shares_socket", shares, "role",
+                                        role_name(node, card)));
     }
     return cards;
 }
@@ -233,7 +239,7 @@ json_t *ferry_doctor_json(const struct ferry_node *node)
 
     return json_pack("{si ss so so so so so so so}", "format", DOCTOR_FORMAT, "build",
                      ferry_build_id, "host", ferry_json_string(node->host), "adapters",
-                     adapters_json(node), "providers", providers_json(node), "scif", scif_json(node),
-                     "cards", cards_json(node), "locked_memory_limit", limit, "problems",
-                     problems_json(node));
+                     adapters_json(node), "providers", providers_json(node), "scif",
+                     scif_json(node), "cards", cards_json(node), "locked_memory_limit", limit,
+                     "problems", problems_json(node));
 }

@@ -145,7 +145,8 @@ static void test_a_port_that_loses_its_address_is_a_lost_device(void **state)
         "ip address add 198.51.100.1/24 dev spare && rdma link add rxe1 type rxe netdev spare");
     assert_int_equal(ferry_verbs_open(&options, &fabric, NULL), -ENETDOWN);
     run("PATH=$PATH:/usr/sbin; ip link set spare up && "
-        "timeout 20 sh -c 'until grep -q c633 /sys/class/infiniband/rxe1/ports/1/gids/1; do :; done'");
+        "timeout 20 sh -c 'until grep -q c633 /sys/class/infiniband/rxe1/ports/1/gids/1; do :; "
+        "done'");
     assert_int_equal(ferry_verbs_open(&options, &fabric, NULL), 0);
     assert_int_equal(fabric->limits.mtu, 1024);
     assert_int_equal(fabric->ops->start(fabric, &queues, &self), 0);
