@@ -14,6 +14,13 @@
 
 static const char *provider; /* NULL for verbs. */
 
+/* The verbs provider of libfabric 1.17 keeps the id of a request that is rejected. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:rdma_get_cm_event\n";
+}
+
 static int open_backend(struct ferry_fabric_rig *rig, unsigned side, struct ferry_fabric **fabric,
                         struct ferry_error *error)
 {
