@@ -76,6 +76,8 @@ int ferry_client_reject(struct ferry_client *client, struct ferry_connection *co
 void ferry_client_disconnect(struct ferry_client *client, struct ferry_connection *connection);
 /* Disconnects or rejects every connection. */
 void ferry_client_disconnect_all(struct ferry_client *client);
+/* While set, polling frees no ended connection: for a driver that keeps events for later. */
+void ferry_client_keep_ended(struct ferry_client *client, bool keep);
 /* Connections that have not yet had their FERRY_EVENT_DISCONNECTED. */
 uint32_t ferry_client_connections(const struct ferry_client *client);
 

@@ -22,4 +22,22 @@ struct ferry_allocator {
                     enum ferry_allocation kind);
 };
 
+/* Zeroed state: `count` elements, at least one, of `size` bytes. */
+static inline void *ferry_allocate_array(struct ferry_allocator *allocator, size_t count,
+                                         size_t size)
+{
+    return allocator->allocate(allocator, count * size, FERRY_ALLOCATE_STATE);
+}
+
+/* `memory` may be NULL. */
+static inline void ferry_release_array(struct ferry_allocator *allocator, void *memory,
+                                       size_t count, size_t size)
+{
+    if (memory)
+        allocator->release(allocator, memory, count * size, FERRY_ALLOCATE_STATE);
+}
+
+#define FERRY_NEW(allocator, type) ((type *)ferry_allocate_array(allocator, 1, sizeof(type)))
+#define FERRY_DELETE(allocator, object) ferry_release_array(allocator, object, 1, sizeof(*(object)))
+
 #endif

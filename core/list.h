@@ -75,4 +75,16 @@ static inline struct ferry_list *ferry_list_pop(struct ferry_list *head)
     return node;
 }
 
+/* Moves every node of `from` to the end of `head`. */
+static inline void ferry_list_splice(struct ferry_list *head, struct ferry_list *from)
+{
+    if (ferry_list_empty(from))
+        return;
+    from->next->previous = head->previous;
+    head->previous->next = from->next;
+    from->previous->next = head;
+    head->previous = from->previous;
+    ferry_list_init(from);
+}
+
 #endif

@@ -1,0 +1,56 @@
+/* Timers in queues of one interval each, so that starting and expiring are O(1).
+ *
+ * Owners count expiries rather than read the clock: a core that was not run for a while, as an
+ * embedded one may not be, sees one tick and does not blame its peers for the gap. */
+#ifndef FERRY_CORE_TIMER_H
+#define FERRY_CORE_TIMER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/list.h"
+
+enum {
+    FERRY_RETRY_TICKS = 512
+}; /* Of the retry queue, in one connect_timeout. */
+
+struct ferry_timer {
+    struct ferry_list node;
+    uint64_t due_ns;
+    void (*expire)(struct ferry_timer *timer);
+};
+
+struct ferry_timer_queue {
+    struct ferry_list timers;
+    uint64_t interval_ns;
+};
+
+/* Restarts it if it is running, in this queue or another. */
+static inline void ferry_timer_start(struct ferry_timer *timer, struct ferry_timer_queue *queue,
+                                     uint64_t now_ns, void (*expire)(struct ferry_timer *timer))
+{
+    ferry_list_remove(&timer->node);
+    timer->due_ns = now_ns + queue->interval_ns;
+    timer->expire = expire;
+    ferry_list_append(&queue->timers, &timer->node);
+}
+
+static inline void ferry_timer_stop(struct ferry_timer *timer)
+{
+    ferry_list_remove(&timer->node);
+}
+
+static inline uint64_t ferry_timer_next(const struct ferry_timer_queue *queue)
+{
+    if (ferry_list_empty(&queue->timers))
+        return UINT64_MAX;
+    return FERRY_CONTAINER(queue->timers.next, struct ferry_timer, node)->due_ns;
+}
+
+/* Whether to send again at this tick: 2, 4, 8, then every 8th, 65 times before the deadline. */
+static inline bool ferry_retry_due(uint32_t ticks)
+{
+    return ticks == 2 || ticks == 4 || ticks % 8 == 0;
+}
+
+#endif
