@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 set(templates ${CMAKE_CURRENT_LIST_DIR}/package)
 set(staged ${PROJECT_BINARY_DIR}/package)
 
-foreach(target ferry_program ferryd ferry_rank ferry ferry_static)
+foreach(target ferry_program ferryd ferry-rank ferry ferry_static)
   if(TARGET ${target})
     install(TARGETS ${target})
   endif()
