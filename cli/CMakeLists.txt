@@ -5,18 +5,14 @@ add_executable(ferry_program
   commands.c
   config.c
   doctor.c
+  fuzz.c
+  fuzz_output.c
   help.c
+  hunt.c
   main.c
   reference.c
   run.c
+  shrink.c
 )
 set_target_properties(ferry_program PROPERTIES OUTPUT_NAME ferry)
-target_link_libraries(ferry_program PRIVATE ferry_cli ferry_doctor ferry_output)
-if(TARGET ferry_sim)
-  target_link_libraries(ferry_program PRIVATE ferry_sim)
-  target_compile_definitions(ferry_program PRIVATE FERRY_HAVE_SIM)
-endif()
-if(TARGET ferry_launch)
-  target_link_libraries(ferry_program PRIVATE ferry_launch)
-  target_compile_definitions(ferry_program PRIVATE FERRY_HAVE_LAUNCH)
-endif()
+target_link_libraries(ferry_program PRIVATE ferry_cli ferry_doctor ferry_output ferry_fuzz)

@@ -8,6 +8,8 @@
 const struct ferry_command *const ferry_commands[] = {
     &ferry_run_command,
     &ferry_doctor_command,
+    &ferry_fuzz_command,
+    &ferry_shrink_command,
     &ferry_config_command,
     &ferry_help_command,
     NULL,

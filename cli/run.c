@@ -13,12 +13,8 @@
 #include "os/file.h"
 #include "os/memory.h"
 #include "settings/table.h"
-#ifdef FERRY_HAVE_LAUNCH
-#include "harness/launch/launch.h"
-#endif
-#ifdef FERRY_HAVE_SIM
+#include "sim/fuzz/replay.h"
 #include "sim/sim.h"
-#endif
 
 /* The options that name a file to write. */
 static const char *const outputs[] = {"junit", "save", "trace", "report"};
@@ -61,24 +57,17 @@ static void describe_replay(const struct ferry_arguments *arguments,
 static int execute(const struct ferry_scenario *scenario, const struct ferry_settings *settings,
                    struct ferry_result *result, struct ferry_error *error)
 {
-#ifdef FERRY_HAVE_SIM
-    if (settings->fabric == FERRY_USE_SIM) {
-        const struct ferry_sim_options options = {.catch_signals = true};
-        const int status = ferry_sim_run(scenario, &options, result);
-        ferry_sim_release();
-        if (status == -ENOSPC)
-            return ferry_fail(error, -EINVAL, "the [device] is too small for a core to run on");
-        return status ? ferry_fail(error, status, "the simulator ran out of memory") : 0;
-    }
-#endif
-#ifdef FERRY_HAVE_LAUNCH
     if (settings->fabric != FERRY_USE_SIM)
-        return ferry_launch(settings, scenario, NULL, result, error);
-#endif
-    (void)scenario;
-    (void)settings;
-    (void)result;
-    return ferry_fail(error, -ENOSYS, "this build cannot run on that fabric");
+        return ferry_replay_launch(settings, scenario, result, error);
+
+    const struct ferry_sim_options options = {.catch_signals = true};
+    const int status = ferry_sim_run(scenario, &options, result);
+    if (!status && ferry_result_passed(result))
+        ferry_replay_judge(scenario, result);
+    ferry_sim_release();
+    if (status == -ENOSPC)
+        return ferry_fail(error, -EINVAL, "the [device] is too small for a core to run on");
+    return status ? ferry_fail(error, status, "the simulator ran out of memory") : 0;
 }
 
 static int print(const struct ferry_arguments *arguments, const struct ferry_result *result,

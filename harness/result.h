@@ -56,6 +56,10 @@ struct ferry_result {
         uint64_t completed;
         uint64_t failed;
     } ops;
+    struct {
+        bool reached;
+        char note[4 * FERRY_NAME_SIZE]; /* How far it got; "" if the scenario lists no order. */
+    } order;
     uint64_t bytes;
     uint64_t wall_ns;
     uint64_t virtual_ns;                    /* In the simulator: the whole run, */

@@ -8,7 +8,7 @@
 
 /* Embed this in a struct of your own. Either callback may be NULL. */
 struct ferry_party_hooks {
-    /* May put layers of its own between the fault layer and a core or client about to open. */
+    /* May put layers of its own beneath the fault layer, before a core or client opens. */
     void (*wrap)(struct ferry_party_hooks *hooks, struct ferry_party party,
                  struct ferry_layer_devices *devices);
     /* Before every run of the core, or step of the rank. `core` is NULL for a far rank. It may

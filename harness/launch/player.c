@@ -112,6 +112,10 @@ int player_wrap(struct player *player, struct ferry_layer_devices *devices,
 {
     struct ferry_party_hooks *hooks = player->setup->hooks;
     const bool proxy = player->party.proxy;
+
+    if (hooks && hooks->wrap)
+        hooks->wrap(hooks, player->party, devices);
+
     const struct ferry_fault_setup setup = {
         .devices = *devices,
         .faults = &player->scenario.faults,
@@ -124,8 +128,6 @@ int player_wrap(struct player *player, struct ferry_layer_devices *devices,
 
     if (status)
         return ferry_fail(error, status, "cannot set up the fault layer: %s", strerror(-status));
-    if (hooks && hooks->wrap)
-        hooks->wrap(hooks, player->party, devices);
     return 0;
 }
 

@@ -72,6 +72,9 @@ void ferry_verdict_text(const struct ferry_result *result, const char *name, con
         ferry_text_printf(
             text, "  simulated   %.3f ms from first post to last completion, %.3f GB/s\n",
             1000 * seconds(result->busy_ns), (double)result->bytes / (double)result->busy_ns);
+    if (result->order.note[0])
+        ferry_text_printf(text, "  order       %s: %s\n",
+                          result->order.reached ? "reached" : "NOT reached", result->order.note);
     add_counters(result, text);
     if (!ferry_result_passed(result)) {
         ferry_text_add(text, "\n");
@@ -134,6 +137,10 @@ json_t *ferry_verdict_json(const struct ferry_result *result, const char *name, 
                                   ferry_json_number(result->ops.failed)));
     json_object_set_new(object, "bytes", ferry_json_number(result->bytes));
     json_object_set_new(object, "wall_s", ferry_json_seconds(result->wall_ns));
+    if (result->order.note[0])
+        json_object_set_new(object, "order",
+                            json_pack("{sb so}", "reached", result->order.reached, "note",
+                                      ferry_json_string(result->order.note)));
     if (result->virtual_ns)
         json_object_set_new(object, "simulated", simulated_json(result));
     json_object_set_new(object, "counters",

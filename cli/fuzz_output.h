@@ -1,0 +1,25 @@
+/* What `ferry fuzz` prints. */
+#ifndef FERRY_CLI_FUZZ_OUTPUT_H
+#define FERRY_CLI_FUZZ_OUTPUT_H
+
+#include <stdbool.h>
+
+#include "sim/fuzz/campaign.h"
+
+struct ferry_fuzz_output {
+    struct ferry_campaign_listener listener;
+    const struct ferry_campaign_options *options;
+    bool json;
+    bool terminal;
+    bool begun;
+};
+
+void ferry_fuzz_output_init(struct ferry_fuzz_output *output,
+                            const struct ferry_campaign_options *options, bool json);
+/* Takes the progress line away. */
+void ferry_fuzz_output_clear(const struct ferry_fuzz_output *output);
+/* Returns 0 or -ENOMEM. */
+int ferry_fuzz_output_summary(const struct ferry_fuzz_output *output,
+                              const struct ferry_record *record);
+
+#endif

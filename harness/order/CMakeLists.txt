@@ -1,0 +1,1 @@
+ferry_layer(order SOURCES gate.c script.c USES ferry_harness)

@@ -1,0 +1,340 @@
+#include "sim/fuzz/edits.h"
+
+#include <stddef.h>
+#include <string.h>
+
+#include "harness/scenario_keys.h"
+#include "os/memory.h"
+#include "sim/fuzz/dice.h"
+
+enum {
+    PATTERN_SEEDS = 8,
+    VARIATIONS_PER_OPERATION = 400,
+    VARIATIONS_MAX = 5000,
+};
+
+static enum ferry_edit made_if(bool changed)
+{
+    return changed ? FERRY_EDIT_MADE : FERRY_EDIT_SKIPPED;
+}
+
+static enum ferry_edit assign(uint32_t *place, uint32_t value)
+{
+    const bool changed = *place != value;
+
+    *place = value;
+    return made_if(changed);
+}
+
+static enum ferry_edit lower(uint32_t *place, uint32_t value)
+{
+    return assign(place, ferry_least(*place, value));
+}
+
+enum ferry_edit ferry_edit_pattern(struct ferry_scenario *scenario, uint32_t number)
+{
+    uint32_t *const counts[] = {&scenario->workload.rounds, &scenario->cluster.hosts,
+                                &scenario->cluster.ranks_per_host};
+
+    if (scenario->listed || number >= FERRY_COUNT_OF(counts) * PATTERN_SEEDS)
+        return FERRY_EDIT_ENDED;
+
+    uint32_t *count = counts[number % FERRY_COUNT_OF(counts)];
+    scenario->run.seed += number / FERRY_COUNT_OF(counts);
+    return lower(count, (*count + 1) / 2);
+}
+
+/* Run `number` among all of the list, its halves, its quarters and so on, each from the end. */
+static bool cut_run(void *items, size_t item_size, uint32_t *count, uint32_t number)
+{
+    for (uint32_t length = *count; length; length = length > 1 ? (length + 1) / 2 : 0) {
+        const uint32_t runs = (*count + length - 1) / length;
+
+        if (number < runs) {
+            const uint32_t end = *count - number * length;
+            const uint32_t start = end - ferry_least(end, length);
+
+            memmove((char *)items + start * item_size, (char *)items + end * item_size,
+                    (*count - end) * item_size);
+            *count -= end - start;
+            return true;
+        }
+        number -= runs;
+    }
+    return false;
+}
+
+enum ferry_edit ferry_edit_cut_operations(struct ferry_scenario *scenario, uint32_t number)
+{
+    return cut_run(scenario->operations, sizeof(*scenario->operations), &scenario->operation_count,
+                   number)
+               ? FERRY_EDIT_MADE
+               : FERRY_EDIT_ENDED;
+}
+
+enum ferry_edit ferry_edit_cut_order(struct ferry_scenario *scenario, uint32_t number)
+{
+    return cut_run(scenario->order, sizeof(*scenario->order), &scenario->order_count, number)
+               ? FERRY_EDIT_MADE
+               : FERRY_EDIT_ENDED;
+}
+
+static bool has_size(const struct ferry_scenario_operation *operation)
+{
+    return operation->op <= FERRY_OP_READ || operation->op == FERRY_OP_MESSAGE_SEND;
+}
+
+static struct ferry_scenario_operation *any_operation(struct ferry_scenario *scenario,
+                                                      struct ferry_random *random)
+{
+    return &scenario->operations[ferry_random_below(random, scenario->operation_count)];
+}
+
+static struct ferry_config *any_config(struct ferry_scenario *scenario, struct ferry_random *random)
+{
+    const uint32_t which = ferry_random_below(random, scenario->override_count + 1);
+
+    return which ? &scenario->overrides[which - 1].proxy : &scenario->proxy;
+}
+
+/* An operation of several segments takes the slices that several operations did. */
+static void vary_size(struct ferry_scenario *scenario, struct ferry_random *random, uint32_t spare)
+{
+    struct ferry_scenario_operation *operation = any_operation(scenario, random);
+    const uint32_t segment = any_config(scenario, random)->segment_size;
+    const uint32_t part = ferry_roll(random, 1, segment);
+    const uint32_t size = operation->size;
+
+    if (has_size(operation)) {
+        operation->size = FERRY_ONE_OF(random, part, part, segment, size + spare, size + segment,
+                                       size + part, size / 2, ferry_least(part, 64));
+    }
+}
+
+static void vary_pool(struct ferry_config *config, struct ferry_random *random)
+{
+    const uint32_t pool =
+        (uint32_t)ferry_random_between(random, FERRY_SLICE_ALIGNMENT, config->pool_size);
+
+    config->pool_size = ferry_one_in(random, 2) ? pool : pool - pool % FERRY_SLICE_ALIGNMENT;
+    config->segment_size = ferry_least(config->segment_size, (uint32_t)config->pool_size);
+}
+
+/* A smaller queue fills with fewer operations. */
+static void vary_depth(struct ferry_config *config, struct ferry_random *random)
+{
+    uint32_t *const depths[] = {
+        &config->ring_entries, &config->max_reads,     &config->credit_window,
+        &config->queue_depth,  &config->send_depth,    &config->send_budget,
+        &config->segment_size, &config->message_depth, &config->unexpected_limit,
+        &config->inline_size,  &config->signal_every,
+    };
+    uint32_t *depth = depths[ferry_random_below(random, FERRY_COUNT_OF(depths))];
+
+    *depth -= *depth / 2;
+}
+
+static void vary_once(struct ferry_scenario *scenario, struct ferry_random *random, uint32_t spare)
+{
+    struct ferry_scenario_operation *one = any_operation(scenario, random);
+    struct ferry_scenario_operation *other = any_operation(scenario, random);
+    const struct ferry_scenario_operation saved = *one;
+
+    switch (ferry_random_below(random, 9)) {
+    case 0:
+        vary_pool(any_config(scenario, random), random);
+        break;
+    case 1:
+        vary_depth(any_config(scenario, random), random);
+        break;
+    case 2:
+        *one = *other;
+        *other = saved;
+        break;
+    case 3:
+        one->from = other->from;
+        one->to = other->to;
+        break;
+    case 4:
+        scenario->workload.window = ferry_roll(random, 1, scenario->operation_count);
+        break;
+    default:
+        vary_size(scenario, random, spare);
+        break;
+    }
+}
+
+static void vary_schedule(struct ferry_scenario *scenario, struct ferry_random *random)
+{
+    scenario->run.seed = ferry_random_next(random) >> 16;
+    scenario->schedule.policy = ferry_roll(random, FERRY_POLICY_UNIFORM, FERRY_POLICY_IN_ORDER);
+    scenario->faults.delay = FERRY_ONE_OF(random, 0, 10, 30) * (FERRY_CERTAIN / 100);
+    scenario->order_count = 0;
+}
+
+enum ferry_edit ferry_edit_vary(struct ferry_scenario *scenario, uint32_t number)
+{
+    const uint32_t count = scenario->operation_count;
+    struct ferry_random random = ferry_random_stream(scenario->run.seed, count, number);
+    uint32_t spare = 0;
+
+    if (count < 2 || number >= VARIATIONS_MAX || number / VARIATIONS_PER_OPERATION >= count)
+        return FERRY_EDIT_ENDED;
+    for (uint32_t cuts = ferry_one_in(&random, 2) ? 1 : ferry_roll(&random, 1, count - 1); cuts;
+         cuts--) {
+        struct ferry_scenario_operation *operation = any_operation(scenario, &random);
+        const struct ferry_scenario_operation *end =
+            scenario->operations + --scenario->operation_count;
+
+        spare = operation->size;
+        memmove(operation, operation + 1, (size_t)(end - operation) * sizeof(*operation));
+    }
+    for (uint32_t changes = FERRY_ONE_OF(&random, 0, 1, 1, 2, 3, 5, 8); changes; changes--)
+        vary_once(scenario, &random, spare);
+    if (ferry_one_in(&random, 2))
+        vary_schedule(scenario, &random);
+    return FERRY_EDIT_MADE;
+}
+
+static enum ferry_edit make_plainer(struct ferry_scenario_operation *operation, uint32_t way)
+{
+    uint32_t *const details[] = {&operation->buffers,       &operation->source_offset,
+                                 &operation->target_offset, &operation->fence,
+                                 &operation->unsignalled,   &operation->overlapping,
+                                 &operation->late_receive};
+    const struct ferry_scenario_operation before = *operation;
+
+    if (way < FERRY_COUNT_OF(details))
+        return assign(details[way], FERRY_AUTO);
+    if (way == FERRY_COUNT_OF(details))
+        operation->fault = FERRY_OPERATION_SOUND;
+    else
+        operation->op = FERRY_OP_WRITE;
+    return made_if(operation->fault != before.fault || operation->op != before.op);
+}
+
+static enum ferry_edit make_smaller(struct ferry_scenario_operation *operation, uint32_t way)
+{
+    const uint32_t size = operation->size;
+    const uint32_t line = FERRY_SLICE_ALIGNMENT;
+    const uint32_t floor = size - size % line;
+    const uint32_t sizes[] = {1, line, size / 2, size - ferry_least(size, line), floor, floor + 1};
+
+    /* An empty operation is a special case, not a simple one. */
+    if (!has_size(operation) || sizes[way] == 0)
+        return FERRY_EDIT_SKIPPED;
+    return lower(&operation->size, sizes[way]);
+}
+
+enum ferry_edit ferry_edit_operations(struct ferry_scenario *scenario, uint32_t number)
+{
+    const uint32_t plainer = 9;
+    const uint32_t ways = plainer + 6;
+    const uint32_t way = number % ways;
+
+    if (number / ways >= scenario->operation_count)
+        return FERRY_EDIT_ENDED;
+
+    struct ferry_scenario_operation *operation = &scenario->operations[number / ways];
+    return way < plainer ? make_plainer(operation, way) : make_smaller(operation, way - plainer);
+}
+
+static uint32_t significant_digits(uint64_t number)
+{
+    uint32_t digits = 0;
+
+    while (number && number % 10 == 0)
+        number /= 10;
+    for (; number; number /= 10)
+        digits++;
+    return digits;
+}
+
+enum ferry_edit ferry_edit_order(struct ferry_scenario *scenario, uint32_t number)
+{
+    const uint32_t ways = 3;
+
+    if (number / ways >= scenario->order_count)
+        return FERRY_EDIT_ENDED;
+
+    uint64_t *value = &scenario->order[number / ways].number;
+    uint64_t unit = 1;
+
+    while (unit <= *value / 10)
+        unit *= 10;
+
+    const uint64_t floor = *value - *value % unit;
+    const uint64_t values[] = {unit / 10, floor, floor + unit};
+    const uint64_t next = values[number % ways];
+    const bool plainer = next && (significant_digits(*value) > 1 || next < *value);
+
+    *value = next;
+    return made_if(plainer);
+}
+
+static enum ferry_edit drop_override(struct ferry_scenario *scenario, uint32_t index, bool spread)
+{
+    struct ferry_host_override *override = &scenario->overrides[index];
+
+    if (spread) {
+        scenario->proxy = override->proxy;
+        scenario->device = override->device;
+    }
+    memmove(override, override + 1, (--scenario->override_count - index) * sizeof(*override));
+    return FERRY_EDIT_MADE;
+}
+
+/* On all hosts at once. */
+static bool reset_on_hosts(struct ferry_scenario *scenario, enum ferry_section section,
+                           const struct ferry_field *key, const void *plain)
+{
+    bool changed = false;
+
+    for (uint32_t i = 0; i < scenario->override_count; i++) {
+        struct ferry_host_override *override = &scenario->overrides[i];
+        void *object =
+            section == FERRY_SECTION_PROXY ? (void *)&override->proxy : &override->device;
+
+        changed |= !ferry_field_equal(key, plain, object);
+        ferry_field_copy(key, plain, object);
+    }
+    return changed;
+}
+
+static enum ferry_edit reset_key(struct ferry_scenario *scenario, enum ferry_section section,
+                                 const struct ferry_field *key)
+{
+    void *object = ferry_section_object(scenario, section);
+    struct ferry_scenario defaults;
+
+    ferry_scenario_init(&defaults);
+    void *plain = ferry_section_object(&defaults, section);
+    if (key->type == FERRY_FIELD_CHANCE)
+        ferry_field_put(key, plain, 0);
+    else if (section == FERRY_SECTION_WORKLOAD && !scenario->listed)
+        return FERRY_EDIT_SKIPPED; /* The default pattern may be a larger one. */
+
+    bool changed = !ferry_field_equal(key, plain, object);
+    ferry_field_copy(key, plain, object);
+    if (section == FERRY_SECTION_PROXY || section == FERRY_SECTION_DEVICE)
+        changed |= reset_on_hosts(scenario, section, key, plain);
+    return made_if(changed);
+}
+
+enum ferry_edit ferry_edit_settings(struct ferry_scenario *scenario, uint32_t number)
+{
+    static const enum ferry_section sections[] = {FERRY_SECTION_FAULTS, FERRY_SECTION_WORKLOAD,
+                                                  FERRY_SECTION_DEVICE, FERRY_SECTION_PROXY};
+
+    if (number < 2 * scenario->override_count)
+        return drop_override(scenario, number / 2, number % 2);
+    number -= 2 * scenario->override_count;
+    for (size_t i = 0; i < FERRY_COUNT_OF(sections); i++) {
+        const struct ferry_field_table keys = ferry_section_keys(sections[i]);
+
+        if (number < keys.count)
+            return reset_key(scenario, sections[i], &keys.fields[number]);
+        number -= (uint32_t)keys.count;
+    }
+    return FERRY_EDIT_ENDED;
+}

@@ -1,0 +1,19 @@
+/* Replaying a scenario whose policy is `listed`, and saying whether its order was reached. A pass
+ * proves a fix only if it was. Both fill in `result->order` for such a scenario alone. */
+#ifndef FERRY_SIM_FUZZ_REPLAY_H
+#define FERRY_SIM_FUZZ_REPLAY_H
+
+#include "harness/result.h"
+#include "harness/scenario.h"
+#include "os/error.h"
+#include "settings/settings.h"
+
+/* As ferry_launch, but holds the proxies to the order that the simulator gives the scenario. */
+int ferry_replay_launch(const struct ferry_settings *settings,
+                        const struct ferry_scenario *scenario, struct ferry_result *result,
+                        struct ferry_error *error);
+
+/* For a run that has passed in the simulator: did each entry of [order] find its subject? */
+void ferry_replay_judge(const struct ferry_scenario *scenario, struct ferry_result *result);
+
+#endif

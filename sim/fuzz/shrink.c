@@ -1,0 +1,333 @@
+#include "sim/fuzz/shrink.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "harness/plan.h"
+#include "harness/scenario_file.h"
+#include "os/clock.h"
+#include "os/memory.h"
+#include "sim/fuzz/edits.h"
+#include "sim/fuzz/finding.h"
+
+enum {
+    LISTED_MAX = 100000,     /* Operations; more stay a pattern. */
+    PATTERN_CUT_ABOVE = 500, /* Below this, cutting a list is quicker. */
+    SEEDS_TRIED = 2000,      /* To meet a finding again under another schedule. */
+    /* An endless loop makes every edit that keeps it wait for the limit, so edits get a part. */
+    EDIT_LIMIT_DIVISOR = 20,
+};
+
+/* In shared memory. A search runs edit after edit in one child, which says here how far it is. */
+struct shrinker {
+    const struct ferry_shrink_options *options;
+    const struct ferry_runner *simulator;
+    struct ferry_error *error;
+    int status;
+    uint64_t deadline_ns;
+    bool cut_short;
+    struct ferry_finding wanted;
+    struct ferry_scenario best;
+
+    volatile uint32_t number;
+    volatile bool hit; /* Edit `number` keeps the finding. */
+    volatile uint64_t runs;
+    struct ferry_trial trial;
+};
+
+static bool must_stop(const struct shrinker *shrinker)
+{
+    const volatile sig_atomic_t *interrupted = shrinker->options->interrupted;
+
+    return shrinker->status || (interrupted && *interrupted) ||
+           ferry_clock_ns() >= shrinker->deadline_ns;
+}
+
+static bool is_wanted(const struct shrinker *shrinker, const struct ferry_finding *finding)
+{
+    if (shrinker->wanted.kind == FERRY_FINDING_NONE)
+        return finding->kind != FERRY_FINDING_NONE;
+    return finding->kind == shrinker->wanted.kind &&
+           (!shrinker->options->same_checker ||
+            strcmp(finding->checker, shrinker->wanted.checker) == 0);
+}
+
+static bool fails_on(struct shrinker *shrinker, const struct ferry_runner *runner,
+                     const struct ferry_scenario *scenario, uint64_t divisor)
+{
+    const uint64_t limit_ns = runner->real ? 0 : ferry_trial_cpu_limit(scenario) / divisor;
+
+    shrinker->runs++;
+    if (!shrinker->status) {
+        shrinker->status =
+            ferry_trial_run(runner, scenario, limit_ns, &shrinker->trial, shrinker->error);
+    }
+    return !shrinker->status && is_wanted(shrinker, &shrinker->trial.finding);
+}
+
+static bool fails(struct shrinker *shrinker, const struct ferry_scenario *scenario)
+{
+    return fails_on(shrinker, shrinker->simulator, scenario, EDIT_LIMIT_DIVISOR);
+}
+
+static bool copy(struct shrinker *shrinker, const struct ferry_scenario *scenario,
+                 struct ferry_scenario *result)
+{
+    if (ferry_scenario_copy(scenario, result) == 0)
+        return true;
+    shrinker->status = ferry_fail(shrinker->error, -ENOMEM, "out of memory");
+    return false;
+}
+
+static void adopt(struct shrinker *shrinker, const struct ferry_scenario *scenario)
+{
+    ferry_scenario_free(&shrinker->best);
+    shrinker->best = *scenario;
+}
+
+/* The last trial ran the best scenario. Its departures become the order, which also drops the
+ * entries that no longer match anything. */
+static void list_departures(struct shrinker *shrinker)
+{
+    const struct ferry_trial *trial = &shrinker->trial;
+    const bool drawn = shrinker->best.schedule.policy != FERRY_POLICY_LISTED;
+    struct ferry_scenario listed;
+    bool whole = true;
+
+    if (!shrinker->best.listed || trial->departure_count > FERRY_TRIAL_DEPARTURES_MAX ||
+        !copy(shrinker, &shrinker->best, &listed))
+        return;
+    listed.schedule.policy = FERRY_POLICY_LISTED;
+    listed.order_count = 0;
+    for (uint32_t i = 0; i < trial->departure_count && whole; i++) {
+        struct ferry_departure *departure = ferry_scenario_add_departure(&listed);
+
+        whole = departure != NULL;
+        if (departure)
+            *departure = trial->departures[i];
+    }
+    if (whole && (!drawn || fails(shrinker, &listed)))
+        adopt(shrinker, &listed);
+    else
+        ferry_scenario_free(&listed);
+}
+
+/* Takes `candidate` over. It is judged in a fresh process, whatever a search has said of it. */
+static bool consider(struct shrinker *shrinker, struct ferry_scenario *candidate)
+{
+    if (!fails(shrinker, candidate)) {
+        ferry_scenario_free(candidate);
+        return false;
+    }
+    adopt(shrinker, candidate);
+    list_departures(shrinker);
+    return true;
+}
+
+/* Only if this returns MADE is there a candidate to free. */
+static enum ferry_edit edit(struct shrinker *shrinker, ferry_editor *editor,
+                            struct ferry_scenario *candidate)
+{
+    if (!copy(shrinker, &shrinker->best, candidate))
+        return FERRY_EDIT_ENDED;
+
+    enum ferry_edit outcome = editor(candidate, shrinker->number);
+    if (outcome == FERRY_EDIT_MADE && ferry_scenario_check(candidate, NULL))
+        outcome = FERRY_EDIT_SKIPPED;
+    if (outcome != FERRY_EDIT_MADE)
+        ferry_scenario_free(candidate);
+    return outcome;
+}
+
+static void search_in_child(struct shrinker *shrinker, ferry_editor *editor)
+{
+    const struct ferry_runner *simulator = shrinker->simulator;
+    const struct ferry_sim_options options = {.brief = true};
+
+    for (; !must_stop(shrinker); shrinker->number++) {
+        struct ferry_scenario candidate;
+        struct ferry_result result;
+        const enum ferry_edit outcome = edit(shrinker, editor, &candidate);
+
+        if (outcome == FERRY_EDIT_ENDED)
+            return;
+        if (outcome == FERRY_EDIT_SKIPPED)
+            continue;
+        memset(&result, 0, sizeof(result));
+        shrinker->runs++;
+        ferry_child_limit(ferry_trial_cpu_limit(&candidate) / EDIT_LIMIT_DIVISOR);
+        shrinker->hit = simulator->run(simulator, &candidate, &options, &result, NULL) == 0 &&
+                        is_wanted(shrinker, &result.finding);
+        if (shrinker->hit)
+            return;
+        ferry_result_free(&result);
+        ferry_scenario_free(&candidate);
+    }
+}
+
+/* Moves `number` on to an edit that keeps the finding. False if there is none. */
+static bool search(struct shrinker *shrinker, ferry_editor *editor)
+{
+    struct ferry_child child;
+    struct ferry_finding crash;
+
+    for (; !must_stop(shrinker); shrinker->number++) {
+        shrinker->hit = false;
+
+        const int status = ferry_child_fork(&child, shrinker->error);
+        if (status) {
+            shrinker->status = status;
+            break;
+        }
+        if (child.pid == 0) {
+            search_in_child(shrinker, editor);
+            _exit(0);
+        }
+        while (ferry_child_listen(&child))
+            continue;
+        if (!ferry_child_reap(&child, &crash))
+            return shrinker->hit;
+        if (is_wanted(shrinker, &crash))
+            return true;
+    }
+    return false;
+}
+
+/* Makes each of the editor's edits that keeps the finding, or only the first. True if any did. */
+static bool apply(struct shrinker *shrinker, ferry_editor *editor, bool once)
+{
+    struct ferry_scenario candidate;
+    bool progress = false;
+
+    shrinker->number = 0;
+    while (!(once && progress) && search(shrinker, editor)) {
+        if (edit(shrinker, editor, &candidate) == FERRY_EDIT_MADE && consider(shrinker, &candidate))
+            progress = true;
+        else
+            shrinker->number++;
+    }
+    return progress;
+}
+
+static bool apply_each(struct shrinker *shrinker, ferry_editor *const *editors, size_t count)
+{
+    bool progress = false;
+
+    for (size_t i = 0; i < count; i++)
+        progress |= apply(shrinker, editors[i], false);
+    return progress;
+}
+
+static enum ferry_edit edit_seed(struct ferry_scenario *scenario, uint32_t number)
+{
+    if (number >= SEEDS_TRIED || scenario->schedule.policy == FERRY_POLICY_LISTED)
+        return FERRY_EDIT_ENDED;
+    scenario->run.seed += number;
+    if (number)
+        scenario->schedule.policy = number % FERRY_POLICY_LISTED;
+    return FERRY_EDIT_MADE;
+}
+
+static void list_operations(struct shrinker *shrinker)
+{
+    struct ferry_scenario pattern;
+
+    while (ferry_finding_operations(&shrinker->best) > PATTERN_CUT_ABOVE &&
+           apply(shrinker, ferry_edit_pattern, true))
+        continue;
+    if (!copy(shrinker, &shrinker->best, &pattern))
+        return;
+    /* Pingpong behaves differently as a list, and may need another schedule. */
+    if (ferry_plan_list(&shrinker->best, LISTED_MAX) == 0 && apply(shrinker, edit_seed, true)) {
+        ferry_scenario_free(&pattern);
+        return;
+    }
+    adopt(shrinker, &pattern);
+    while (apply(shrinker, ferry_edit_pattern, false))
+        continue;
+}
+
+/* Tiny settings are what lets few operations reach a corner, so they go back to their defaults only
+ * when no more operations will go. */
+static void reduce(struct shrinker *shrinker)
+{
+    static ferry_editor *const cuts[] = {ferry_edit_cut_operations, ferry_edit_cut_order,
+                                         ferry_edit_ranks};
+    static ferry_editor *const polishes[] = {
+        ferry_edit_settings, ferry_edit_operations, ferry_edit_cut_operations,
+        ferry_edit_ranks,    ferry_edit_cut_order,  ferry_edit_order,
+    };
+    const uint64_t deadline_ns = shrinker->deadline_ns;
+
+    list_operations(shrinker);
+    while (apply_each(shrinker, cuts, FERRY_COUNT_OF(cuts)))
+        continue;
+    shrinker->deadline_ns -= shrinker->options->time_ns / 4;
+    while (
+        apply(shrinker, ferry_edit_vary, true) ||
+        (apply(shrinker, ferry_edit_operations, false) && apply(shrinker, ferry_edit_vary, true)))
+        apply_each(shrinker, cuts, FERRY_COUNT_OF(cuts));
+    shrinker->cut_short = must_stop(shrinker);
+    shrinker->deadline_ns = deadline_ns;
+    while (apply_each(shrinker, polishes, FERRY_COUNT_OF(polishes)))
+        continue;
+}
+
+static void take_verdict(struct shrinker *shrinker, struct ferry_scenario *scenario,
+                         struct ferry_shrink_outcome *outcome)
+{
+    ferry_scenario_set_finding(scenario, &shrinker->trial.finding);
+    ferry_text_clear(&outcome->explanation);
+    ferry_text_add(&outcome->explanation, shrinker->trial.explanation);
+    outcome->repeated = true;
+}
+
+static void shrink_scenario(struct shrinker *shrinker, struct ferry_scenario *scenario,
+                            struct ferry_shrink_outcome *outcome)
+{
+    const struct ferry_runner *runner = shrinker->options->runner;
+    const bool known = shrinker->wanted.kind != FERRY_FINDING_NONE;
+
+    if (!runner->real || !known) {
+        if (!fails_on(shrinker, runner, scenario, 1))
+            return;
+        shrinker->wanted = shrinker->trial.finding;
+        take_verdict(shrinker, scenario, outcome);
+    }
+    if (runner->real && !apply(shrinker, edit_seed, true))
+        return;
+    reduce(shrinker);
+    outcome->complete = !shrinker->cut_short && !must_stop(shrinker);
+    if (fails_on(shrinker, runner, &shrinker->best, 1)) {
+        const struct ferry_scenario original = *scenario;
+
+        *scenario = shrinker->best;
+        shrinker->best = original;
+        take_verdict(shrinker, scenario, outcome);
+    }
+}
+
+int ferry_shrink(struct ferry_scenario *scenario, const struct ferry_shrink_options *options,
+                 struct ferry_shrink_outcome *outcome, struct ferry_error *error)
+{
+    memset(outcome, 0, sizeof(*outcome));
+
+    struct shrinker *shrinker = ferry_shared_allocate(sizeof(*shrinker));
+    if (!shrinker)
+        return ferry_fail(error, -ENOMEM, "out of memory");
+    shrinker->options = options;
+    shrinker->simulator = options->runner->real ? &ferry_sim_runner : options->runner;
+    shrinker->error = error;
+    shrinker->deadline_ns = ferry_clock_ns() + options->time_ns;
+    shrinker->wanted = scenario->finding;
+    if (copy(shrinker, scenario, &shrinker->best)) {
+        shrink_scenario(shrinker, scenario, outcome);
+        ferry_scenario_free(&shrinker->best);
+    }
+    outcome->runs = shrinker->runs;
+
+    const int status = shrinker->status;
+    ferry_shared_free(shrinker, sizeof(*shrinker));
+    return status;
+}

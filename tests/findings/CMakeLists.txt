@@ -1,0 +1,7 @@
+# Each file once broke a promise, and must now pass.
+file(GLOB findings CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*.ini)
+foreach(finding ${findings})
+  get_filename_component(name ${finding} NAME_WLE)
+  add_test(NAME finding_${name} COMMAND ferry_program run ${finding})
+  set_tests_properties(finding_${name} PROPERTIES TIMEOUT 60 LABELS findings)
+endforeach()
