@@ -1,8 +1,5 @@
 add_subdirectory(device)
 add_subdirectory(rig)
-if(NOT TARGET ferry_client)
-  return()
-endif()
 
 ferry_layer(sim
   SOURCES excuses.c findings.c garbage.c guard.c heap.c order.c party.c progress.c run.c strikes.c
