@@ -1,0 +1,18 @@
+if(NOT TARGET ferry_launch)
+  return()
+endif()
+set(arguments $<TARGET_FILE:ferry_program> ${PROJECT_SOURCE_DIR}/scenarios)
+
+if(TARGET ferry_ofi)
+  ferry_test(launch SOURCES test_launch.c USES ferry_launch ferry_scenario_file)
+  target_compile_definitions(test_launch PRIVATE FERRY_RANK="$<TARGET_FILE:ferry-rank>")
+  add_dependencies(test_launch ferry-rank)
+  add_test(NAME scenarios_on_tcp COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_scenarios.sh ${arguments}
+                                         --fabric ofi --provider tcp)
+  add_test(NAME launch_processes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_processes.sh ${arguments})
+  set_tests_properties(scenarios_on_tcp launch_processes PROPERTIES TIMEOUT 240)
+endif()
+if(TARGET ferry_verbs)
+  ferry_rxe_test(scenarios_on_rxe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_scenarios.sh ${arguments}
+                                          --fabric verbs)
+endif()
