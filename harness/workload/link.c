@@ -243,7 +243,8 @@ static void restart(struct ferry_workload *workload, struct link *link)
     link->probe = FERRY_OK;
     link->connected = link->disconnected = link->finished = false;
     link->peer_greeted = link->peer_finished = link->peer_down = false;
-    link->doomed = link->suspected = false;
+    link->suspected = false;
+    link->dooms = 0;
     for (enum way way = WAY_FIRST; way < WAY_COUNT; way++) {
         struct link *other = workload_link(workload, link->peer, way);
 

@@ -64,7 +64,7 @@ void workload_report(struct ferry_workload *workload, enum verdict verdict, cons
     va_list arguments;
 
     if (workload->halted ||
-        (link && (link->muted || (excusable && (link->doomed || link->suspected)))))
+        (link && (link->muted || (excusable && (link->dooms || link->suspected)))))
         return;
     violation.corruption = verdict == VERDICT_CORRUPTION;
     violation.excusable = excusable;

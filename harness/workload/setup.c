@@ -268,6 +268,7 @@ int ferry_workload_open(const struct ferry_workload_setup *setup, struct ferry_w
     workload->host = setup->host;
     workload->allocator = setup->allocator;
     workload->rank = setup->rank;
+    workload->distant = setup->distant;
     workload->window = scenario->workload.window;
     workload->takes_turns =
         !scenario->listed && scenario->workload.pattern == FERRY_PATTERN_PINGPONG;

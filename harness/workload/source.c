@@ -118,7 +118,6 @@ static bool arrange_fault(struct ferry_workload *workload, struct link *link,
 {
     struct loan *loan = &link->out.lane.loan;
 
-    link->doomed = true;
     if (step->operation.fault == FERRY_OPERATION_BAD_KEY) {
         aim_badly(&link->out, step, garbled, work);
     } else if (target_lends(step)) {
@@ -142,6 +141,7 @@ static void follow_fault(struct ferry_workload *workload, struct link *link,
 {
     struct source *out = &link->out;
 
+    link->dooms++;
     if (target_lends(step)) {
         workload_note(workload, link, NOTE_LOAN_USED, 0);
     } else if (step->operation.fault == FERRY_OPERATION_DEREGISTER) {
@@ -342,6 +342,19 @@ static void judge_success(struct ferry_workload *workload, struct link *link,
 static void judge_failure(struct ferry_workload *workload, struct link *link,
                           const struct step *step, enum ferry_status status)
 {
+    /* A real device may report a bad key as a broken link. */
+    const bool misreported = step && step->operation.fault == FERRY_OPERATION_BAD_KEY &&
+                             !link->out.failed && link->dooms == 1 &&
+                             status != FERRY_REMOTE_ACCESS &&
+                             !(workload->distant && status == FERRY_LINK_LOST);
+
+    if (misreported) {
+        link->dooms = 0;
+        workload_report(workload, link->connected ? VERDICT_FAILURE : VERDICT_SETUP_FAILURE,
+                        "bad access status", link, step,
+                        "its key, range, right or alignment was wrong, but it failed as %s",
+                        workload_status_name(status));
+    }
     link->out.failed = true;
     workload_report(workload, link->connected ? VERDICT_FAILURE : VERDICT_SETUP_FAILURE,
                     "failed operation", link, step, "%s failed as %s", step ? "it" : "a flush",

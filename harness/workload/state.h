@@ -164,13 +164,13 @@ struct link {
     bool peer_greeted;
     bool peer_finished;
     bool peer_down;
-    bool doomed;    /* A deliberate error may end it. */
     bool suspected; /* Its failure has been reported. */
     bool gone;      /* No more notes will come. */
     bool stopped;   /* Nor will the connection end by itself. */
     bool muted;     /* Nothing about it is judged. */
     uint8_t probe;  /* The refusal that its connect expects, as an enum ferry_status. */
     uint8_t fruitless;
+    uint32_t dooms; /* Deliberate errors on this connection, any of which may end it. */
     uint32_t generation;
     uint64_t bits; /* Random, and the same at both ends. */
     struct source out;
@@ -203,6 +203,7 @@ struct ferry_workload {
     uint32_t rank;
     uint32_t window;
     struct ferry_capabilities capabilities;
+    bool distant;
     bool stepping;
     bool halted;
     bool takes_turns; /* Pingpong, until something fails. */

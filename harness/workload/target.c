@@ -81,7 +81,7 @@ static void prepare_step(struct ferry_workload *workload, struct link *link,
                            operation->bits, 0);
     link->in.counted |= is_contended(step);
     link->in.has_sends |= operation->op == FERRY_OP_SEND;
-    link->doomed |= operation->fault != FERRY_OPERATION_SOUND && !lane->messages;
+    link->dooms += operation->fault != FERRY_OPERATION_SOUND && !lane->messages;
     workload->end_undefined |= operation->fault == FERRY_OPERATION_BAD_KEY;
     if (lane->messages) {
         link->in.reserved++;

@@ -95,6 +95,8 @@ static struct trial trials[] = {
     {"failure with no fault", PLAIN, COMPLETION("failed operation", FAIL)},
     {"bad key that works", ONE "1 = write from=0 to=1 size=900 fault=bad_key",
      COMPLETION("bad access allowed", SUCCEED)},
+    {"bad key with another status", ONE "1 = write from=0 to=1 size=900 fault=bad_key",
+     COMPLETION("bad access status", FAIL)},
     {"success after an error",
      ONE "1 = write from=0 to=1 size=900 fault=bad_key\n2 = write from=0 to=1 size=900",
      COMPLETION("flush after error", SUCCEED_WHEN_FLUSHED)},
