@@ -25,7 +25,7 @@ struct ferry_team_owner {
 
 /* All three are borrowed. Returns 0 or -ENOMEM. */
 int ferry_team_open(const struct ferry_plan *plan, struct ferry_team_owner *owner,
-                    struct ferry_allocator *allocator, struct ferry_team **team);
+                    struct ferry_allocator *allocator, struct ferry_team **opened);
 /* After every client is closed. */
 void ferry_team_close(struct ferry_team *team);
 

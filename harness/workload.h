@@ -93,7 +93,7 @@ struct ferry_workload_setup {
 };
 
 /* Returns 0 or -ENOMEM. Sends nothing, and takes notes from now on. */
-int ferry_workload_open(const struct ferry_workload_setup *setup, struct ferry_workload **workload);
+int ferry_workload_open(const struct ferry_workload_setup *setup, struct ferry_workload **opened);
 /* After its client is closed. */
 void ferry_workload_close(struct ferry_workload *workload);
 

@@ -54,7 +54,7 @@ struct ferry_fault_setup {
 
 /* Returns 0 or a negative errno. `wrapped` is valid until the layer is closed; its devices' `close`
  * does nothing, and their owner closes those beneath. */
-int ferry_fault_layer_open(const struct ferry_fault_setup *setup, struct ferry_fault_layer **layer,
+int ferry_fault_layer_open(const struct ferry_fault_setup *setup, struct ferry_fault_layer **opened,
                            struct ferry_layer_devices *wrapped);
 /* After the core or client above it. */
 void ferry_fault_layer_close(struct ferry_fault_layer *layer);

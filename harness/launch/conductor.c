@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/assert.h"
 #include "core/bytes.h"
 #include "harness/explain.h"
 #include "harness/launch/run.h"
@@ -174,6 +175,7 @@ static int open_run(struct run *run)
     run->ranks = ferry_scenario_ranks(run->scenario);
     run->count = run->ranks + (run->crew->borrows_proxies ? 0 : run->scenario->cluster.hosts);
     run->secret = ferry_random_fresh();
+    FERRY_ASSERT(run->count > 0);
     run->members = calloc(run->count, sizeof(*run->members));
     run->polls = calloc(run->count, sizeof(*run->polls));
     if (!run->members || !run->polls || run_plan_strikes(run))

@@ -191,16 +191,8 @@ void workload_link_close(struct ferry_workload *workload, struct link *link)
     if (link->out.lane.has_next || link->in.lane.has_next)
         workload->takes_turns = false;
     /* Others may have waited for their turn, or for this one to be the last. */
-    for (enum way way = WAY_FIRST; way < WAY_COUNT; way++) {
-        struct link *other = workload_link(workload, link->peer, way);
-
-        if (other)
-            workload_schedule(workload, other);
-    }
-    for (uint32_t i = 0; workload_only_stopped_left(workload) && i < workload->link_count; i++) {
-        if (workload->links[i].state != LINK_CLOSED)
-            workload_schedule(workload, &workload->links[i]);
-    }
+    workload_schedule_peer(workload, link->peer);
+    workload_schedule_stopped(workload);
 }
 
 static void rewind_lanes(const struct ferry_plan *plan, struct link *link)
@@ -245,12 +237,7 @@ static void restart(struct ferry_workload *workload, struct link *link)
     link->peer_greeted = link->peer_finished = link->peer_down = false;
     link->suspected = false;
     link->dooms = 0;
-    for (enum way way = WAY_FIRST; way < WAY_COUNT; way++) {
-        struct link *other = workload_link(workload, link->peer, way);
-
-        if (other)
-            workload_schedule(workload, other);
-    }
+    workload_schedule_peer(workload, link->peer);
 }
 
 void workload_link_restart_if_down(struct ferry_workload *workload, struct link *link)

@@ -70,17 +70,6 @@ void workload_note(struct ferry_workload *workload, const struct link *link, enu
     workload->host->send(workload->host, workload->rank, link->peer, note, sizes[kind]);
 }
 
-/* The peer's operation may be what this rank's next one waits for. */
-static void offer_turn(struct ferry_workload *workload, uint32_t peer)
-{
-    for (enum way way = WAY_FIRST; way < WAY_COUNT; way++) {
-        struct link *link = workload_link(workload, peer, way);
-
-        if (link)
-            workload_schedule(workload, link);
-    }
-}
-
 static int take_landed(struct ferry_workload *workload, struct link *link, uint32_t landed)
 {
     struct target *in = &link->in;
@@ -90,7 +79,7 @@ static int take_landed(struct ferry_workload *workload, struct link *link, uint3
     in->lane.landed = landed;
     workload_target_progress(workload, link);
     if (workload->takes_turns)
-        offer_turn(workload, link->peer);
+        workload_schedule_peer(workload, link->peer);
     else if (!in->lane.has_next && in->retired == in->lane.drawn)
         workload_schedule(workload, link);
     return 0;
@@ -136,7 +125,7 @@ static int take_rare_note(struct ferry_workload *workload, struct link *link, co
         out->failed = true;
         break;
     }
-    offer_turn(workload, link->peer);
+    workload_schedule_peer(workload, link->peer);
     return 0;
 }
 
@@ -176,10 +165,8 @@ void ferry_workload_abandon(struct ferry_workload *workload, uint32_t peer, bool
         workload->takes_turns = false;
         workload_link_restart_if_down(workload, link);
     }
-    for (uint32_t number = 0; number < workload->link_count; number++) {
-        if (workload->links[number].gone)
-            workload_schedule(workload, &workload->links[number]);
-    }
+    workload_schedule_peer(workload, peer);
+    workload_schedule_stopped(workload);
 }
 
 void ferry_workload_distrust(struct ferry_workload *workload, uint32_t peer)

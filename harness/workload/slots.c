@@ -207,7 +207,7 @@ static uint32_t scatter(uint8_t *first, uint32_t length, uint32_t count, uint64_
     }
     buffers[0].address = first;
     buffers[0].length = length;
-    return count;
+    return ferry_max32(count, 1);
 }
 
 uint32_t workload_slot_buffers(const struct lane *lane, const struct step *step, enum end end,

@@ -383,6 +383,11 @@ uint64_t workload_atomic_operand(const struct step *step);
 bool workload_sweep(struct ferry_workload *workload, struct link *link, const uint8_t *bytes,
                     size_t length, const char *place);
 
+/* step.c: schedules every link to the peer, since one may wait for its turn on another. */
+void workload_schedule_peer(struct ferry_workload *workload, uint32_t peer);
+/* And those to stopped peers, if no other is left. */
+void workload_schedule_stopped(struct ferry_workload *workload);
+
 /* setup.c: judges all memory, once nothing is registered. */
 void workload_memory_check(struct ferry_workload *workload);
 

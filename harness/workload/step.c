@@ -121,6 +121,24 @@ static void start_up(struct ferry_workload *workload)
         workload_schedule(workload, &workload->links[number]);
 }
 
+void workload_schedule_peer(struct ferry_workload *workload, uint32_t peer)
+{
+    for (enum way way = WAY_FIRST; way < WAY_COUNT; way++) {
+        struct link *link = workload_link(workload, peer, way);
+
+        if (link)
+            workload_schedule(workload, link);
+    }
+}
+
+void workload_schedule_stopped(struct ferry_workload *workload)
+{
+    for (uint32_t i = 0; workload_only_stopped_left(workload) && i < workload->link_count; i++) {
+        if (workload->links[i].state != LINK_CLOSED)
+            workload_schedule(workload, &workload->links[i]);
+    }
+}
+
 static struct link *link_of(struct ferry_workload *workload, const struct ferry_event *event)
 {
     const uint64_t number = (event->id >> 40) - 1;
