@@ -299,6 +299,10 @@ static void drain(struct ferry_channel *channel)
 {
     if (!is_quiet(channel) || (channel->twin && !is_quiet(channel->twin)))
         return;
+    /* Only now: until the queue pair was drained, immediates could return the same entries. */
+    if (channel->last_tail)
+        ferry_link_take_tail(channel,
+                             channel->first_sequence + channel->last_tail - channel->link.acked);
     ferry_outbound_retire(channel);
     ferry_operations_finish(channel);
     ferry_outbound_discard(channel);

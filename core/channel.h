@@ -65,6 +65,7 @@ struct ferry_channel {
     size_t tables_size;
 
     enum ferry_status status; /* Why it ends. */
+    uint32_t last_tail;       /* From the parting peer, counted from the start; or 0. */
     bool blames;              /* One operation is at fault. */
     uint32_t blamed;
     enum ferry_status blame_status;

@@ -379,10 +379,8 @@ static void take_reply(struct ferry_channel *channel, const struct ferry_datagra
 /* The last tail comes with it, since the queue pair may fail before the tail gets through. */
 static void take_parting(struct ferry_channel *channel, const struct ferry_datagram *datagram)
 {
-    const struct ferry_link *link = &channel->link;
-
-    if (channel->state < FERRY_CHANNEL_CLOSED && link->depth && datagram->tail)
-        ferry_link_take_tail(channel, channel->first_sequence + datagram->tail - link->acked);
+    if (datagram->tail)
+        channel->last_tail = datagram->tail;
     if (channel->state == FERRY_CHANNEL_CONNECTING) {
         channel->peer_id = datagram->from_channel;
         keep_greeting(channel->peer_greeting, &channel->peer_greeting_length, &datagram->payload);
