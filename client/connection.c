@@ -403,9 +403,10 @@ static void take_opened(struct ferry_half *half, const struct ferry_report *repo
     connection->connected = true;
     connection->tells_connected = true;
     ferry_connection_stir(connection);
+    if (half == &connection->out && !connection->passive)
+        keep_peer_private_data(connection, report);
     if (connection->in.state != FERRY_HALF_ABSENT)
         return;
-    keep_peer_private_data(connection, report);
     connection->deadline_ns = client->now_ns + 2 * client->config.connect_timeout_ns;
     ferry_list_append(&client->half_made, &connection->half_made_node);
 }

@@ -313,12 +313,18 @@ static void send_alone(struct ferry_channel *channel)
     if (link->window ? !grant || !(has_tail || link->request == FERRY_CREDIT_HARD_REQUEST)
                      : !has_tail)
         return;
-    if (!add_immediate(channel, NULL, 0, grant)) {
-        /* A peer with no credit may be holding everything up. */
-        if (ferry_list_linked(&link->budget_node)) {
+
+    /* The peer can do nothing without it, so it goes ahead of all that wait for the budget. */
+    const bool had_turn = link->has_turn;
+
+    link->has_turn = true;
+
+    const bool added = add_immediate(channel, NULL, 0, grant) != NULL;
+
+    link->has_turn = had_turn;
+    if (!added) {
+        if (!core->budget && ferry_list_linked(&link->budget_node))
             ferry_list_prepend(&core->budget_line, &link->budget_node);
-            wake_budget_line(core);
-        }
     } else if (has_tail) {
         FERRY_COUNT(core, lone_tails);
         if (link->consumed != link->returned)
