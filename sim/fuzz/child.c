@@ -131,7 +131,7 @@ bool ferry_child_reap(struct ferry_child *child, struct ferry_finding *finding)
                              "The process exited with status %d in the middle of the run.",
                              WEXITSTATUS(status));
     } else if (WTERMSIG(status) == SIGVTALRM) {
-        ferry_finding_report(finding, FERRY_FINDING_CRASH, "endless loop",
+        ferry_finding_report(finding, FERRY_FINDING_CRASH, FERRY_ENDLESS_LOOP,
                              "The run computed for far longer than its work can take.");
     } else {
         ferry_finding_report(finding, FERRY_FINDING_CRASH, "signal",

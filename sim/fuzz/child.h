@@ -15,6 +15,8 @@ enum {
     FERRY_CHILD_OUTPUT_SIZE = 8192
 };
 
+#define FERRY_ENDLESS_LOOP "endless loop" /* The name of that checker. */
+
 struct ferry_child {
     pid_t pid;      /* 0 in the child, and when there is none. */
     int descriptor; /* Readable when ferry_child_listen has something to do. */

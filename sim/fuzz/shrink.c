@@ -15,8 +15,6 @@ enum {
     LISTED_MAX = 100000,     /* Operations; more stay a pattern. */
     PATTERN_CUT_ABOVE = 500, /* Below this, cutting a list is quicker. */
     SEEDS_TRIED = 2000,      /* To meet a finding again under another schedule. */
-    /* An endless loop makes every edit that keeps it wait for the limit, so edits get a part. */
-    EDIT_LIMIT_DIVISOR = 20,
 };
 
 /* In shared memory. A search runs edit after edit in one child, which says here how far it is. */
@@ -26,12 +24,14 @@ struct shrinker {
     struct ferry_error *error;
     int status;
     uint64_t deadline_ns;
+    uint64_t first_run_ns; /* How long the finding took to come, unless it is an endless loop. */
     bool cut_short;
     struct ferry_finding wanted;
     struct ferry_scenario best;
 
     volatile uint32_t number;
-    volatile bool hit; /* Edit `number` keeps the finding. */
+    volatile bool hit;     /* Edit `number` keeps the finding. */
+    volatile bool trusted; /* No run before it in that child failed, and `trial` has its order. */
     volatile uint64_t runs;
     struct ferry_trial trial;
 };
@@ -53,22 +53,26 @@ static bool is_wanted(const struct shrinker *shrinker, const struct ferry_findin
             strcmp(finding->checker, shrinker->wanted.checker) == 0);
 }
 
-static bool fails_on(struct shrinker *shrinker, const struct ferry_runner *runner,
-                     const struct ferry_scenario *scenario, uint64_t divisor)
+/* Many edits may loop for ever, so none gets the whole of the usual limit. */
+static uint64_t edit_limit(const struct shrinker *shrinker, const struct ferry_scenario *scenario)
 {
-    const uint64_t limit_ns = runner->real ? 0 : ferry_trial_cpu_limit(scenario) / divisor;
+    return ferry_trial_cpu_limit(scenario) / 20 + 4 * shrinker->first_run_ns;
+}
 
+static bool fails_on(struct shrinker *shrinker, const struct ferry_runner *runner,
+                     const struct ferry_scenario *scenario, uint64_t limit_ns)
+{
     shrinker->runs++;
     if (!shrinker->status) {
-        shrinker->status =
-            ferry_trial_run(runner, scenario, limit_ns, &shrinker->trial, shrinker->error);
+        shrinker->status = ferry_trial_run(runner, scenario, runner->real ? 0 : limit_ns,
+                                           &shrinker->trial, shrinker->error);
     }
     return !shrinker->status && is_wanted(shrinker, &shrinker->trial.finding);
 }
 
 static bool fails(struct shrinker *shrinker, const struct ferry_scenario *scenario)
 {
-    return fails_on(shrinker, shrinker->simulator, scenario, EDIT_LIMIT_DIVISOR);
+    return fails_on(shrinker, shrinker->simulator, scenario, edit_limit(shrinker, scenario));
 }
 
 static bool copy(struct shrinker *shrinker, const struct ferry_scenario *scenario,
@@ -113,10 +117,10 @@ static void list_departures(struct shrinker *shrinker)
         ferry_scenario_free(&listed);
 }
 
-/* Takes `candidate` over. It is judged in a fresh process, whatever a search has said of it. */
+/* Takes over the candidate that a search stopped at. */
 static bool consider(struct shrinker *shrinker, struct ferry_scenario *candidate)
 {
-    if (!fails(shrinker, candidate)) {
+    if (!(shrinker->hit && shrinker->trusted) && !fails(shrinker, candidate)) {
         ferry_scenario_free(candidate);
         return false;
     }
@@ -143,7 +147,8 @@ static enum ferry_edit edit(struct shrinker *shrinker, ferry_editor *editor,
 static void search_in_child(struct shrinker *shrinker, ferry_editor *editor)
 {
     const struct ferry_runner *simulator = shrinker->simulator;
-    const struct ferry_sim_options options = {.brief = true};
+    struct ferry_sim_options options = {.brief = true};
+    bool unharmed = true;
 
     for (; !must_stop(shrinker); shrinker->number++) {
         struct ferry_scenario candidate;
@@ -156,11 +161,14 @@ static void search_in_child(struct shrinker *shrinker, ferry_editor *editor)
             continue;
         memset(&result, 0, sizeof(result));
         shrinker->runs++;
-        ferry_child_limit(ferry_trial_cpu_limit(&candidate) / EDIT_LIMIT_DIVISOR);
+        shrinker->trusted = unharmed && candidate.schedule.policy == FERRY_POLICY_LISTED;
+        options.observer = shrinker->trusted ? ferry_trial_observer(&shrinker->trial) : NULL;
+        ferry_child_limit(edit_limit(shrinker, &candidate));
         shrinker->hit = simulator->run(simulator, &candidate, &options, &result, NULL) == 0 &&
                         is_wanted(shrinker, &result.finding);
         if (shrinker->hit)
             return;
+        unharmed = unharmed && ferry_result_passed(&result);
         ferry_result_free(&result);
         ferry_scenario_free(&candidate);
     }
@@ -290,8 +298,12 @@ static void shrink_scenario(struct shrinker *shrinker, struct ferry_scenario *sc
     const bool known = shrinker->wanted.kind != FERRY_FINDING_NONE;
 
     if (!runner->real || !known) {
-        if (!fails_on(shrinker, runner, scenario, 1))
+        const uint64_t started_ns = ferry_clock_ns();
+
+        if (!fails_on(shrinker, runner, scenario, ferry_trial_cpu_limit(scenario)))
             return;
+        if (strcmp(shrinker->trial.finding.checker, FERRY_ENDLESS_LOOP) != 0)
+            shrinker->first_run_ns = ferry_clock_ns() - started_ns;
         shrinker->wanted = shrinker->trial.finding;
         take_verdict(shrinker, scenario, outcome);
     }
@@ -299,7 +311,7 @@ static void shrink_scenario(struct shrinker *shrinker, struct ferry_scenario *sc
         return;
     reduce(shrinker);
     outcome->complete = !shrinker->cut_short && !must_stop(shrinker);
-    if (fails_on(shrinker, runner, &shrinker->best, 1)) {
+    if (fails_on(shrinker, runner, &shrinker->best, ferry_trial_cpu_limit(&shrinker->best))) {
         const struct ferry_scenario original = *scenario;
 
         *scenario = shrinker->best;

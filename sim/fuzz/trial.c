@@ -1,5 +1,6 @@
 #include "sim/fuzz/trial.h"
 
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -20,6 +21,8 @@ static int run_simulated(const struct ferry_runner *runner, const struct ferry_s
     const int status = ferry_sim_run(scenario, options, result);
 
     (void)runner;
+    if (status == -ENOSPC)
+        return ferry_fail(error, status, "the [device] is too small for a core to run on");
     return status ? ferry_fail(error, status, "cannot simulate: %s", strerror(-status)) : 0;
 }
 
@@ -66,10 +69,17 @@ static void note_departure(struct ferry_sim_observer *observer, const char *name
     trial->departure_count++;
 }
 
+struct ferry_sim_observer *ferry_trial_observer(struct ferry_trial *trial)
+{
+    trial->observer.departure = note_departure;
+    trial->departure_count = 0;
+    return &trial->observer;
+}
+
 static void execute(const struct ferry_runner *runner, const struct ferry_scenario *scenario,
                     struct ferry_trial *trial)
 {
-    struct ferry_sim_options options = {.observer = &trial->observer};
+    const struct ferry_sim_options options = {.observer = ferry_trial_observer(trial)};
     struct ferry_result result;
 
     memset(&result, 0, sizeof(result));
@@ -84,8 +94,6 @@ int ferry_trial_run(const struct ferry_runner *runner, const struct ferry_scenar
 {
     struct ferry_child child;
 
-    trial->observer.departure = note_departure;
-    trial->departure_count = 0;
     trial->status = 0;
 
     const int status = ferry_child_fork(&child, error);

@@ -45,6 +45,9 @@ struct ferry_trial {
 /* Far more processor time than the simulator needs for the scenario. */
 uint64_t ferry_trial_cpu_limit(const struct ferry_scenario *scenario);
 
+/* Forgets the trial's departures, and returns the observer that notes those of the next run. */
+struct ferry_sim_observer *ferry_trial_observer(struct ferry_trial *trial);
+
 /* Returns 0 with the verdict in `trial`, or the runner's error. */
 int ferry_trial_run(const struct ferry_runner *runner, const struct ferry_scenario *scenario,
                     uint64_t cpu_limit_ns, struct ferry_trial *trial, struct ferry_error *error);
