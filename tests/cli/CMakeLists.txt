@@ -3,7 +3,7 @@ set(script -P ${PROJECT_SOURCE_DIR}/cmake/Reference.cmake)
 add_custom_target(reference COMMAND ${reference} -DUPDATE=ON ${script} VERBATIM)
 add_test(NAME reference_pages_are_current COMMAND ${reference} ${script})
 
-foreach(part arguments config)
+foreach(part arguments config run)
   add_test(NAME cli_${part} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_${part}.sh
                                     $<TARGET_FILE:ferry_program> ${PROJECT_SOURCE_DIR}/scenarios)
   set_tests_properties(cli_${part} PROPERTIES TIMEOUT 120)
