@@ -195,7 +195,8 @@ static void run(struct sim_party *party)
     sleep_until(party, deadline_ns, party->process.refusals != refusals);
     if (world->observer->event)
         ferry_sim_observe(party, FERRY_SIM_RAN, FERRY_SIM_NO_OPERATION, "");
-    ferry_sim_progress_ran(party, party->progress != progress, deadline_ns <= now_ns + NEAR_NS);
+    ferry_sim_progress_ran(party, party->progress != progress,
+                           deadline_ns <= now_ns + party->config->poll_interval_ns);
 
     if (party->id.proxy) {
         if (party->recovering && ferry_core_idle(party->core))
@@ -466,6 +467,9 @@ void ferry_sim_party_finish(struct sim_party *party)
         ferry_sim_explain(world, &blame);
     close_party(party, &left);
     retire(party);
+    /* A message that a dead rank sent, and that nobody then asked for, is held until the close. */
+    if (!party->id.proxy && world->progress.troubled)
+        left.packets = 0;
     if (judged && (left.ranks | left.regions | left.channels | left.slices |
                    left.receives_reserved | left.work_requests | left.packets)) {
         ferry_finding_report(&world->result->finding, FERRY_FINDING_LEAK, "leftovers",

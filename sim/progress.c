@@ -6,7 +6,7 @@
 #include "sim/world.h"
 
 enum {
-    FUTILE_RUNS_MAX = 200000,
+    FUTILE_RUNS_MAX = 2000,
     PAYLOADS_MIN = 200000,
 };
 
@@ -150,7 +150,8 @@ void ferry_sim_progress_ran(struct sim_party *party, bool eventful, bool polled)
             party->futile_since_ns = progress->last_ns;
             party->futile_runs = 0;
         }
-        if (polled && ++party->futile_runs == FUTILE_RUNS_MAX)
+        if (polled && ++party->futile_runs >= FUTILE_RUNS_MAX &&
+            sim_now(world) - progress->last_ns > 2 * world->times.pause_ns)
             find_loop(party, true);
         return;
     }

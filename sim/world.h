@@ -261,7 +261,7 @@ struct sim_whereabouts ferry_sim_locate_bytes(const struct ferry_sim_end *end);
 /* progress.c */
 void ferry_sim_progress_init(struct sim_world *world);
 /* After each run of a party: `eventful` if it is a rank that saw something happen, `polled` if it
- * asked to run again soon. */
+ * asked to run again within its poll interval. */
 void ferry_sim_progress_ran(struct sim_party *party, bool eventful, bool polled);
 /* Before a party runs because a far deadline has come. */
 void ferry_sim_progress_alarm(struct sim_party *party);

@@ -30,8 +30,11 @@ static uint64_t tag_of(const struct step *step)
 static bool accepted(struct ferry_workload *workload, struct link *link, const struct step *step,
                      int error)
 {
-    if (error == -EAGAIN)
-        workload_watch(workload, link, FERRY_NEVER);
+    if (error == -ENOMEM)
+        workload_report(workload, VERDICT_SETUP_FAILURE, "post refused", link, step,
+                        "there was no memory for it");
+    if (error == -EAGAIN || error == -ENOMEM)
+        workload_watch(workload, link, error == -ENOMEM ? workload->now_ns : FERRY_NEVER);
     else if (error && error != -ECONNRESET)
         workload_report(workload, VERDICT_COMPLETION, "post refused", link, step,
                         "sound work was refused: %s", strerror(-error));

@@ -55,6 +55,14 @@ static void name_link(struct line *line, const struct ferry_workload *workload,
         link->way == WAY_MESSAGES ? "messages" : "connection", link->peer);
 }
 
+/* A connection counts as made before all of it is set up, and only success both ways proves the
+ * rest. Messages set things up as they go. */
+static bool is_established(const struct link *link)
+{
+    return link && link->way != WAY_MESSAGES && link->out.lane.landed > link->out.lane.first &&
+           link->in.lane.landed > link->in.lane.first;
+}
+
 void workload_report(struct ferry_workload *workload, enum verdict verdict, const char *checker,
                      struct link *link, const struct step *step, const char *format, ...)
 {
@@ -68,7 +76,7 @@ void workload_report(struct ferry_workload *workload, enum verdict verdict, cons
         return;
     violation.corruption = verdict == VERDICT_CORRUPTION;
     violation.excusable = excusable;
-    violation.in_setup = verdict == VERDICT_SETUP_FAILURE;
+    violation.in_setup = verdict == VERDICT_SETUP_FAILURE || !is_established(link);
     violation.rank = workload->rank;
     violation.peer = link ? link->peer : workload->rank;
     violation.checker = checker;

@@ -94,7 +94,7 @@ int ferry_sim_qp_create(struct ferry_fabric *fabric, struct ferry_domain *domain
     qp->slot = ferry_sim_table_add(machine, &adapter->qps, qp);
     qp->serial = ++machine->qp_serial;
     qp->base.number = adapter->quirks & FERRY_SIM_QUIRK_HIGH_NUMBERS
-                          ? (0xfffc01 + qp->slot * 0x155) & 0xffffff
+                          ? (0xfffc03 + qp->slot * 0x154) & 0xffffff
                           : 16 + qp->slot;
     ferry_store32(qp->base.address.bytes, ADDRESS_MAGIC);
     ferry_store32(qp->base.address.bytes + 4, adapter->address);
