@@ -118,8 +118,12 @@ static enum ferry_exit run_scenario(const struct ferry_arguments *arguments,
     struct ferry_text replay = {0};
     struct ferry_error error;
 
+    /* The simulator is always there: what it cannot run is the scenario's fault. */
+    const bool simulated = settings->fabric == FERRY_USE_SIM;
     if (execute(scenario, settings, result, &error))
-        return ferry_command_fail(arguments, FERRY_EXIT_UNAVAILABLE, "%s", error.message);
+        return ferry_command_fail(arguments,
+                                  simulated ? FERRY_EXIT_BAD_INPUT : FERRY_EXIT_UNAVAILABLE, "%s",
+                                  error.message);
     result->seed = scenario->run.seed;
     if (!result->wall_ns)
         result->wall_ns = ferry_clock_ns() - started_ns;

@@ -109,8 +109,9 @@ int ferry_scenario_check(const struct ferry_scenario *scenario, struct ferry_err
 
 /* Generous round figures for what the core, the client, the simulator and the oracle keep. */
 enum {
-    BYTES_FIXED = 8 << 20,
-    BYTES_PER_CHANNEL = 4096,
+    BYTES_FIXED = 32 << 20,
+    BYTES_PER_RANK = 64 << 10,
+    BYTES_PER_CHANNEL = 24 << 10,
     BYTES_PER_RING_ENTRY = 128, /* Besides its inline payload. */
     BYTES_PER_QUEUE_SLOT = 256,
     BYTES_PER_PACKET = 4096,
@@ -187,6 +188,7 @@ static struct needs estimate(const struct ferry_scenario *scenario)
             (uint64_t)config->ring_entries * 4 * (BYTES_PER_RING_ENTRY + config->inline_size) +
             ((uint64_t)config->queue_depth + config->send_depth) * BYTES_PER_QUEUE_SLOT;
         needs.connections += channel * flows / cluster->hosts;
+        needs.connections += (uint64_t)cluster->ranks_per_host * BYTES_PER_RANK;
         needs.pools += 2 * config->pool_size * smaller(cluster->jobs, cluster->ranks_per_host);
         needs.queues +=
             cores * (((uint64_t)config->datagram_depth + config->packet_block) * BYTES_PER_PACKET +
