@@ -38,6 +38,11 @@ static const char *const fences[] = {"none", "weak", "strong", "cheapest", NULL}
 static const char *const mistakes[] = {"none",       "bad_key",    "short_receive",
                                        "deregister", "disconnect", NULL};
 
+const char *const ferry_departure_kinds[] = {
+    "late",   "late_report", "overtaken",   "head_first", "tail_first", "refused",
+    "failed", "lost",        "doubled",     "replayed",   "garbled",    "link_break",
+    "crash",  "lose_card",   "lose_device", "stop",       NULL};
+
 static const struct ferry_field run_keys[] = {
     {RUN(format), COUNT(1, UINT32_MAX), .initial = FERRY_SCENARIO_FORMAT,
      .help = "The version of this file format."},

@@ -35,6 +35,9 @@ const void *ferry_section_view(const struct ferry_scenario *scenario, enum ferry
 extern const struct ferry_field ferry_operation_kind_key;
 struct ferry_field_table ferry_operation_keys(void);
 
+/* What the name of a departure may begin with, then NULL. sim/sim.h says what each means. */
+extern const char *const ferry_departure_kinds[];
+
 /* What ferry_scenario_check objected to; FERRY_AUTO where it does not apply. Its message names the
  * keys. */
 struct ferry_scenario_blame {

@@ -113,6 +113,22 @@ int ferry_loader_take_operation(struct ferry_loader *loader, const struct ferry_
     return record_place(loader, &loader->operations, index, error);
 }
 
+/* The simulator ignores a departure that matches nothing, so a misspelt one would go unnoticed. */
+static int check_departure_kind(const char *name, struct ferry_error *error)
+{
+    char kind[FERRY_NAME_SIZE];
+    struct ferry_nearest nearest = {.typed = kind};
+
+    ferry_string_copy(kind, strcspn(name, ".") + 1, name);
+    for (size_t i = 0; ferry_departure_kinds[i]; i++) {
+        if (strcmp(ferry_departure_kinds[i], kind) == 0)
+            return 0;
+    }
+    for (size_t i = 0; ferry_departure_kinds[i]; i++)
+        ferry_nearest_offer(&nearest, ferry_departure_kinds[i]);
+    return ferry_nearest_fail(&nearest, "departure", "the usual one is late", error);
+}
+
 static int parse_departure(const struct ferry_ini_entry *entry, struct ferry_departure *departure,
                            struct ferry_error *error)
 {
@@ -130,7 +146,7 @@ static int parse_departure(const struct ferry_ini_entry *entry, struct ferry_dep
     if (ferry_quantity_parse_in(FERRY_QUANTITY_DURATION, 1, ferry_unquote(ferry_trim(copy)),
                                 &departure->number, error))
         return ferry_fail_within(error, -EINVAL, "%s = %.80s", departure->name, entry->value);
-    return 0;
+    return check_departure_kind(departure->name, error);
 }
 
 int ferry_loader_take_departure(struct ferry_loader *loader, const struct ferry_ini_entry *entry,

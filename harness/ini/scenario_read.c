@@ -189,6 +189,9 @@ static void add_notes(const struct ferry_loader *loader, const char *name, struc
         ferry_text_printf(notes,
                           "%s is from another build (%s; this is %s), so its schedule may differ\n",
                           name, scenario->run.build, ferry_build_id);
+    if (scenario->order_count && scenario->schedule.policy != FERRY_POLICY_LISTED)
+        ferry_text_printf(notes, "%s: [order] has no effect, since the policy is not listed\n",
+                          name);
     for (size_t i = 0; i < keys.count; i++) {
         if (loader->keys[FERRY_SECTION_PROXY][i].name != environment)
             continue;

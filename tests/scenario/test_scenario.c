@@ -123,6 +123,7 @@ static void test_bad_input_names_file_line_and_cause(void **state)
          "s.ini:3: operation 2: there is no rank 2"},
         {"[operations]\n1 = flush from=0 to=1\n1 = flush from=1 to=0\n",
          "s.ini:3: the id is given twice, here and on line 2"},
+        {"[order]\nlaet.a = 1\n", "s.ini:2: unknown departure 'laet'; did you mean 'late'?"},
         {"[order]\nlate.a = 1\nlate.b = 1\nlate.a = 2\n", "s.ini:4: late.a is given twice"},
     };
 
@@ -224,6 +225,7 @@ static void draw_scenario(struct ferry_random *random, struct ferry_scenario *dr
         operation->fence = i == 1 ? FERRY_FENCE_AUTO : FERRY_AUTO;
         snprintf(departure->name, sizeof(departure->name), "late.request.r0-r1.%u", i);
         departure->number = ferry_random_next(random);
+        drawn->schedule.policy = FERRY_POLICY_LISTED;
     }
 }
 
