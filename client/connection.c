@@ -113,7 +113,8 @@ static bool run_half(struct ferry_errand *errand, struct ferry_lane *lane)
     if (half->state == FERRY_HALF_TO_OPEN || half->state == FERRY_HALF_TO_REJECT)
         return send_opening(half);
     if (!may_close(half))
-        return half->state != FERRY_HALF_OPEN || ferry_half_send_postings(half);
+        return !half->connection->connected || half->state != FERRY_HALF_OPEN ||
+               ferry_half_send_postings(half);
     if (half->state >= FERRY_HALF_CLOSING)
         return true;
 
@@ -391,18 +392,25 @@ static bool take_request(struct ferry_client *client, const struct ferry_report 
     return true;
 }
 
+static void announce(struct ferry_connection *connection)
+{
+    connection->tells_connected |= !connection->connected;
+    connection->connected = true;
+    ferry_connection_stir(connection);
+}
+
 static void take_opened(struct ferry_half *half, const struct ferry_report *report)
 {
     struct ferry_connection *connection = half->connection;
     struct ferry_client *client = connection->client;
 
     if (half->state == FERRY_HALF_OPENING)
-        start_half(half, FERRY_HALF_OPEN);
-    if (connection->connected)
-        return;
-    connection->connected = true;
-    connection->tells_connected = true;
-    ferry_connection_stir(connection);
+        half->state = FERRY_HALF_OPEN;
+    if (connection->out.state == FERRY_HALF_OPEN && connection->in.state == FERRY_HALF_OPEN) {
+        announce(connection);
+        ferry_lane_queue(connection->in.lane, &connection->in.errand);
+        ferry_lane_queue(connection->out.lane, &connection->out.errand);
+    }
     if (half == &connection->out && !connection->passive)
         keep_peer_private_data(connection, report);
     if (connection->in.state != FERRY_HALF_ABSENT)
@@ -440,6 +448,10 @@ bool ferry_connections_take_report(struct ferry_lane *lane, const struct ferry_r
         close_half(half, (enum ferry_status)report->status, report->completed);
         wind_down(connection, (enum ferry_status)report->status);
         return report->status != FERRY_OK;
+    } else if (!connection->connected) {
+        /* The peer has both channels open, though the word of one is still on its way here. */
+        announce(connection);
+        return ferry_half_take_report(half, report, &connection->early, &connection->tells_early);
     } else {
         return ferry_half_take_report(half, report, event, told);
     }
@@ -493,6 +505,12 @@ bool ferry_connection_next_event(struct ferry_connection *connection, struct fer
 {
     struct ferry_client *client = connection->client;
     const bool connects = connection->tells_connected;
+
+    if (!connects && connection->tells_early) {
+        connection->tells_early = false;
+        *event = connection->early;
+        return true;
+    }
 
     if (!connects && (ferry_half_next_completion(&connection->out, event) ||
                       ferry_half_next_completion(&connection->in, event)))

@@ -63,6 +63,8 @@ struct ferry_connection {
     bool undecided; /* Passive, and neither accepted nor rejected. */
     bool connected;
     bool tells_connected;
+    bool tells_early;
+    struct ferry_event early; /* An immediate that has to follow FERRY_EVENT_CONNECTED. */
     bool ending;
     bool ended;
     enum ferry_status status;

@@ -122,7 +122,7 @@ static void count_leftovers(const struct ferry_core *core, struct ferry_leftover
         .ranks = core->ranks.count,
         .receives_reserved = core->receives_reserved,
         .work_requests = core->config.send_budget - core->budget,
-        .packets = core->packets.kept,
+
     };
     for (uint32_t i = 0; i < core->ranks.capacity; i++) {
         const struct ferry_rank *rank = core->ranks.entries[i].object;
@@ -148,6 +148,9 @@ void ferry_core_close(struct ferry_core *core, struct ferry_leftovers *leftovers
         if (core->ranks.entries[i].object)
             ferry_rank_destroy(core->ranks.entries[i].object);
     }
+    /* Only now: a message that nobody asked for is not a leak. */
+    if (leftovers)
+        leftovers->packets = core->packets.kept;
     core->fabric->ops->stop(core->fabric);
     free_core(core);
 }

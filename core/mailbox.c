@@ -1,6 +1,7 @@
 #include "core/mailbox.h"
 
 #include "core/names.h"
+#include "core/region.h"
 
 static uint32_t offer_count(const struct ferry_core *core)
 {
@@ -171,6 +172,7 @@ static struct ferry_peer *meet_peer(struct ferry_mailbox *mailbox,
 void ferry_message_finish(struct ferry_mailbox *mailbox, struct ferry_message *message,
                           enum ferry_status status)
 {
+    message->done = true;
     message->status = status;
     ferry_list_remove(&message->node);
     ferry_list_append(&mailbox->finished, &message->node);
@@ -201,6 +203,22 @@ void ferry_mailbox_report(struct ferry_mailbox *mailbox)
         ferry_list_remove(&message->node);
         message->posted = false;
         mailbox->posted--;
+    }
+}
+
+void ferry_mailbox_region_gone(struct ferry_mailbox *mailbox)
+{
+    for (uint32_t i = 0; i < 2 * mailbox->rank->message_depth; i++) {
+        struct ferry_message *message = &mailbox->messages[i];
+
+        /* A matched receive fails with its next chunk. */
+        if (!message->posted || message->done || message->matched ||
+            ferry_spans_valid(mailbox->rank, message->spans, message->span_count, 0))
+            continue;
+        if (message->is_receive)
+            ferry_message_finish(mailbox, message, FERRY_LOCAL_ACCESS);
+        else
+            ferry_flow_finish(find_peer(mailbox, &message->peer), message, FERRY_LOCAL_ACCESS);
     }
 }
 

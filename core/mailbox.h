@@ -23,7 +23,8 @@ struct ferry_message {
     bool posted;
     bool is_receive;
     bool any_origin;
-    bool done; /* A matched receive that waits only for earlier ones of its peer. */
+    bool matched;
+    bool done; /* Its status is known; a receive may still wait for earlier ones of its peer. */
     enum ferry_status status;
     uint32_t span_count;
     struct ferry_span spans[FERRY_BUFFERS_MAX];
@@ -60,6 +61,7 @@ struct ferry_message_flow {
     bool offer_due;
     bool active_poll_due;
     bool parked_poll_due;
+    bool go_deferred; /* The first parked one is wanted next. */
     uint32_t offer_ticks;
     uint32_t active_ticks;
     uint32_t parked_ticks;
@@ -116,6 +118,8 @@ bool ferry_mailbox_datagram(struct ferry_core *core, struct ferry_rank *rank,
                             const struct ferry_datagram *datagram, struct ferry_packet *packet);
 /* Tells the rank of the messages that have finished. */
 void ferry_mailbox_report(struct ferry_mailbox *mailbox);
+/* Fails the messages that wait with a buffer in a region that is gone. */
+void ferry_mailbox_region_gone(struct ferry_mailbox *mailbox);
 void ferry_mailbox_destroy(struct ferry_rank *rank);
 
 /* The rest is shared by the two halves. */
@@ -137,6 +141,8 @@ enum ferry_emission ferry_flow_emit(struct ferry_peer *peer);
 void ferry_flow_datagram(struct ferry_peer *peer, const struct ferry_datagram *datagram);
 /* Returns whether anything is still under way. */
 bool ferry_flow_tick(struct ferry_peer *peer);
+void ferry_flow_finish(struct ferry_peer *peer, struct ferry_message *message,
+                       enum ferry_status status);
 void ferry_flow_fail(struct ferry_peer *peer, enum ferry_status status);
 
 void ferry_intake_post(struct ferry_mailbox *mailbox, struct ferry_message *message);

@@ -64,6 +64,7 @@ static void match(struct ferry_message *message, const struct ferry_offer *offer
     const bool first = ferry_list_empty(&peer->in.matched);
 
     FERRY_COUNT(rank->core, messages_received);
+    message->matched = true;
     message->peer = peer->address;
     message->tag = offer->tag;
     message->sequence = offer->sequence;

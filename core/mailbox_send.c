@@ -38,9 +38,20 @@ static void detach(struct ferry_peer *peer, struct ferry_message *message)
         offer_next(peer);
 }
 
-static void finish(struct ferry_peer *peer, struct ferry_message *message, enum ferry_status status)
+void ferry_flow_finish(struct ferry_peer *peer, struct ferry_message *message,
+                       enum ferry_status status)
 {
+    struct ferry_datagram cancel = {.type = FERRY_DATAGRAM_CANCEL, .sequence = message->sequence};
+
     FERRY_ADD(core_of(peer), messages_sent, status == FERRY_OK);
+    /* If this is lost, the next GO gets the same answer. */
+    if (status == FERRY_LOCAL_ACCESS)
+        ferry_peer_send(peer, &cancel);
+    if (message == peer->out.active) {
+        peer->out.parked_poll_due = peer->out.go_deferred;
+        peer->out.go_deferred = false;
+    }
+    ferry_peer_wake(peer);
     detach(peer, message);
     ferry_message_finish(peer->mailbox, message, status);
 }
@@ -52,7 +63,7 @@ void ferry_flow_fail(struct ferry_peer *peer, enum ferry_status status)
 
     while ((message = out->active) || (message = ferry_first_message(&out->parked)) ||
            (message = ferry_first_message(&out->queued)))
-        finish(peer, message, status);
+        ferry_flow_finish(peer, message, status);
 }
 
 /* Fetches the payload straight into the packet. */
@@ -67,7 +78,7 @@ static enum ferry_emission emit_with_bytes(struct ferry_peer *peer, struct ferry
         return FERRY_NO_ROOM;
     if (!ferry_spans_get(rank, message->spans, position, space + header_size,
                          datagram->payload.length)) {
-        finish(peer, message, FERRY_LOCAL_ACCESS);
+        ferry_flow_finish(peer, message, FERRY_LOCAL_ACCESS);
         return FERRY_NOTHING_DUE;
     }
     datagram->sequence = message->sequence;
@@ -212,6 +223,13 @@ static void take_go(struct ferry_peer *peer, struct ferry_message *message,
 {
     struct ferry_message_flow *out = &peer->out;
 
+    if (out->active && message != out->active) {
+        /* It has overtaken the word that the active one is taken. */
+        detach(peer, message);
+        ferry_list_prepend(&out->parked, &message->node);
+        out->go_deferred = true;
+        return;
+    }
     if (!out->active && message->length && go->chunk_size <= ferry_chunk_size(core_of(peer))) {
         detach(peer, message);
         message->chunk_size = go->chunk_size;
@@ -250,7 +268,8 @@ void ferry_flow_datagram(struct ferry_peer *peer, const struct ferry_datagram *d
     } else if (datagram->type == FERRY_DATAGRAM_GO) {
         take_go(peer, message, datagram);
     } else if (datagram->state == FERRY_MESSAGE_TAKEN || datagram->state == FERRY_MESSAGE_LOST) {
-        finish(peer, message, datagram->state == FERRY_MESSAGE_TAKEN ? FERRY_OK : FERRY_TIMED_OUT);
+        ferry_flow_finish(peer, message,
+                          datagram->state == FERRY_MESSAGE_TAKEN ? FERRY_OK : FERRY_TIMED_OUT);
     } else if (datagram->state == FERRY_MESSAGE_PARKED &&
                message == ferry_first_message(&peer->out.queued)) {
         FERRY_MARK(core_of(peer), message_parked);

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "core/channel.h"
+#include "core/mailbox.h"
 #include "core/names.h"
 
 static void free_region(struct ferry_core *core, struct ferry_region_record *region)
@@ -84,6 +85,8 @@ bool ferry_region_deregister(struct ferry_rank *rank, uint32_t handle)
     if (region->last_ticket > rank->fenced)
         FERRY_MARK(rank->core, deregistered_under_dma);
 
+    if (rank->mailbox)
+        ferry_mailbox_region_gone(rank->mailbox);
     /* DMA ends by itself, but a peer may take for ever over memory that it reaches in place. */
     FERRY_LIST_EACH(node, &rank->channels) {
         struct ferry_channel *channel = FERRY_CONTAINER(node, struct ferry_channel, rank_node);
