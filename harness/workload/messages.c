@@ -75,7 +75,7 @@ static bool post_receive(struct ferry_workload *workload, struct link *link, uin
     struct step *step = lane_step(&link->in.lane, index);
     struct ferry_buffer buffers[FERRY_BUFFERS_MAX];
     const uint32_t count = gather(&link->in.lane, step, END_TARGET, &workload->exposed, buffers);
-    const enum match match = match_of(step);
+    const enum match match = link->in.failed ? MATCH_ANY_TAG : match_of(step);
     const bool any_origin =
         match == MATCH_ANY_ORIGIN || (match == MATCH_ANY_TAG && workload->message_origins == 1);
 
@@ -264,6 +264,15 @@ static void complete_receive(struct ferry_workload *workload, struct link *link,
     in->receives--;
     if (event->status == FERRY_FLUSHED && in->draining)
         return;
+    /* Its send would wait for ever, so post it again. Later ones may have taken its message. */
+    if (event->status == FERRY_NO_RESOURCES) {
+        workload_report(workload, VERDICT_SETUP_FAILURE, "failed operation", link, step,
+                        "there was no memory for its receive");
+        in->failed = in->draining = true;
+        if (in->receives)
+            cancel_receives(workload);
+        return;
+    }
     step->flags |= STEP_DONE;
     in->reserved--;
     workload->message_reserved--;
