@@ -58,7 +58,7 @@ struct ferry_result {
     } ops;
     struct {
         bool reached;
-        char note[4 * FERRY_NAME_SIZE]; /* How far it got; "" if the scenario lists no order. */
+        char note[4 * FERRY_NAME_SIZE]; /* How far it got; "" unless a listed order passed. */
     } order;
     uint64_t bytes;
     uint64_t wall_ns;

@@ -5,6 +5,7 @@ ferry_layer(fuzz
     child.c
     corpus.c
     draw.c
+    edit_random.c
     edit_ranks.c
     edits.c
     finding.c

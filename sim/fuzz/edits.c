@@ -9,8 +9,6 @@
 
 enum {
     PATTERN_SEEDS = 8,
-    VARIATIONS_PER_OPERATION = 400,
-    VARIATIONS_MAX = 5000,
 };
 
 static enum ferry_edit made_if(bool changed)
@@ -79,123 +77,6 @@ enum ferry_edit ferry_edit_cut_order(struct ferry_scenario *scenario, uint32_t n
                : FERRY_EDIT_ENDED;
 }
 
-static bool has_size(const struct ferry_scenario_operation *operation)
-{
-    return operation->op <= FERRY_OP_READ || operation->op == FERRY_OP_MESSAGE_SEND;
-}
-
-static struct ferry_scenario_operation *any_operation(struct ferry_scenario *scenario,
-                                                      struct ferry_random *random)
-{
-    return &scenario->operations[ferry_random_below(random, scenario->operation_count)];
-}
-
-static struct ferry_config *any_config(struct ferry_scenario *scenario, struct ferry_random *random)
-{
-    const uint32_t which = ferry_random_below(random, scenario->override_count + 1);
-
-    return which ? &scenario->overrides[which - 1].proxy : &scenario->proxy;
-}
-
-/* An operation of several segments takes the slices that several operations did. */
-static void vary_size(struct ferry_scenario *scenario, struct ferry_random *random, uint32_t spare)
-{
-    struct ferry_scenario_operation *operation = any_operation(scenario, random);
-    const uint32_t segment = any_config(scenario, random)->segment_size;
-    const uint32_t part = ferry_roll(random, 1, segment);
-    const uint32_t size = operation->size;
-
-    if (has_size(operation)) {
-        operation->size = FERRY_ONE_OF(random, part, part, segment, size + spare, size + segment,
-                                       size + part, size / 2, ferry_least(part, 64));
-    }
-}
-
-static void vary_pool(struct ferry_config *config, struct ferry_random *random)
-{
-    const uint32_t pool =
-        (uint32_t)ferry_random_between(random, FERRY_SLICE_ALIGNMENT, config->pool_size);
-
-    config->pool_size = ferry_one_in(random, 2) ? pool : pool - pool % FERRY_SLICE_ALIGNMENT;
-    config->segment_size = ferry_least(config->segment_size, (uint32_t)config->pool_size);
-}
-
-/* A smaller queue fills with fewer operations. */
-static void vary_depth(struct ferry_config *config, struct ferry_random *random)
-{
-    uint32_t *const depths[] = {
-        &config->ring_entries, &config->max_reads,     &config->credit_window,
-        &config->queue_depth,  &config->send_depth,    &config->send_budget,
-        &config->segment_size, &config->message_depth, &config->unexpected_limit,
-        &config->inline_size,  &config->signal_every,
-    };
-    uint32_t *depth = depths[ferry_random_below(random, FERRY_COUNT_OF(depths))];
-
-    *depth -= *depth / 2;
-}
-
-static void vary_once(struct ferry_scenario *scenario, struct ferry_random *random, uint32_t spare)
-{
-    struct ferry_scenario_operation *one = any_operation(scenario, random);
-    struct ferry_scenario_operation *other = any_operation(scenario, random);
-    const struct ferry_scenario_operation saved = *one;
-
-    switch (ferry_random_below(random, 9)) {
-    case 0:
-        vary_pool(any_config(scenario, random), random);
-        break;
-    case 1:
-        vary_depth(any_config(scenario, random), random);
-        break;
-    case 2:
-        *one = *other;
-        *other = saved;
-        break;
-    case 3:
-        one->from = other->from;
-        one->to = other->to;
-        break;
-    case 4:
-        scenario->workload.window = ferry_roll(random, 1, scenario->operation_count);
-        break;
-    default:
-        vary_size(scenario, random, spare);
-        break;
-    }
-}
-
-static void vary_schedule(struct ferry_scenario *scenario, struct ferry_random *random)
-{
-    scenario->run.seed = ferry_random_next(random) >> 16;
-    scenario->schedule.policy = ferry_roll(random, FERRY_POLICY_UNIFORM, FERRY_POLICY_IN_ORDER);
-    scenario->faults.delay = FERRY_ONE_OF(random, 0, 10, 30) * (FERRY_CERTAIN / 100);
-    scenario->order_count = 0;
-}
-
-enum ferry_edit ferry_edit_vary(struct ferry_scenario *scenario, uint32_t number)
-{
-    const uint32_t count = scenario->operation_count;
-    struct ferry_random random = ferry_random_stream(scenario->run.seed, count, number);
-    uint32_t spare = 0;
-
-    if (count < 2 || number >= VARIATIONS_MAX || number / VARIATIONS_PER_OPERATION >= count)
-        return FERRY_EDIT_ENDED;
-    for (uint32_t cuts = ferry_one_in(&random, 2) ? 1 : ferry_roll(&random, 1, count - 1); cuts;
-         cuts--) {
-        struct ferry_scenario_operation *operation = any_operation(scenario, &random);
-        const struct ferry_scenario_operation *end =
-            scenario->operations + --scenario->operation_count;
-
-        spare = operation->size;
-        memmove(operation, operation + 1, (size_t)(end - operation) * sizeof(*operation));
-    }
-    for (uint32_t changes = FERRY_ONE_OF(&random, 0, 1, 1, 2, 3, 5, 8); changes; changes--)
-        vary_once(scenario, &random, spare);
-    if (ferry_one_in(&random, 2))
-        vary_schedule(scenario, &random);
-    return FERRY_EDIT_MADE;
-}
-
 static enum ferry_edit make_plainer(struct ferry_scenario_operation *operation, uint32_t way)
 {
     uint32_t *const details[] = {&operation->buffers,       &operation->source_offset,
@@ -221,7 +102,7 @@ static enum ferry_edit make_smaller(struct ferry_scenario_operation *operation, 
     const uint32_t sizes[] = {1, line, size / 2, size - ferry_least(size, line), floor, floor + 1};
 
     /* An empty operation is a special case, not a simple one. */
-    if (!has_size(operation) || sizes[way] == 0)
+    if (!ferry_edit_has_size(operation) || sizes[way] == 0)
         return FERRY_EDIT_SKIPPED;
     return lower(&operation->size, sizes[way]);
 }

@@ -23,6 +23,8 @@ ferry_editor ferry_edit_cut_operations;
 ferry_editor ferry_edit_cut_order;
 /* Deletes operations and, at random, changes sizes, pool or schedule to make up for them. */
 ferry_editor ferry_edit_vary;
+/* Takes peculiarities away (departures, settings, roles, segments) and changes sizes likewise. */
+ferry_editor ferry_edit_lighten;
 /* One job, plain roles, one rank doing the work of two, and no idle ones. */
 ferry_editor ferry_edit_ranks;
 /* Plain writes of small, round sizes. */
@@ -31,5 +33,10 @@ ferry_editor ferry_edit_operations;
 ferry_editor ferry_edit_order;
 /* Hosts alike, no faults, and settings at their defaults. */
 ferry_editor ferry_edit_settings;
+
+static inline bool ferry_edit_has_size(const struct ferry_scenario_operation *operation)
+{
+    return operation->op <= FERRY_OP_READ || operation->op == FERRY_OP_MESSAGE_SEND;
+}
 
 #endif

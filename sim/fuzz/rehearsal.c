@@ -4,7 +4,6 @@
 
 #include "core/list.h"
 #include "os/clock.h"
-#include "sim/fuzz/finding.h"
 #include "sim/fuzz/trial.h"
 
 #define KEEPALIVE_NS (60 * FERRY_SECOND)
@@ -29,7 +28,6 @@ struct rehearsal {
     struct ferry_script *script;
     const char *obstacle;
     bool over;
-    uint64_t operations_left;
     uint64_t fenced[FERRY_RANKS_MAX];
     struct tap taps[FERRY_HOSTS_MAX];
     struct ferry_trial trial;
@@ -134,8 +132,7 @@ static void watch(struct ferry_sim_observer *observer, const struct ferry_sim_ev
         (event->kind == FERRY_SIM_POSTED &&
          is_deliberate_error(rehearsal->scenario, event->operation)))
         give_up(rehearsal, "a fault, which cannot be made to strike at an exact point");
-    if (event->kind == FERRY_SIM_FINDING || event->time_ns >= KEEPALIVE_NS ||
-        (event->kind == FERRY_SIM_COMPLETED && --rehearsal->operations_left == 0))
+    if (event->kind == FERRY_SIM_FINDING || event->time_ns >= KEEPALIVE_NS)
         rehearsal->over = true;
 }
 
@@ -188,7 +185,6 @@ int ferry_rehearse(struct ferry_scenario *scenario, struct ferry_script *script,
     rehearsal->observer.wrap = wrap;
     rehearsal->scenario = &quiet;
     rehearsal->script = script;
-    rehearsal->operations_left = ferry_finding_operations(&quiet);
 
     const int status = ferry_trial_run(&rehearsal->runner, &quiet, ferry_trial_cpu_limit(&quiet),
                                        &rehearsal->trial, error);

@@ -99,13 +99,7 @@ static void judge_script(const struct ferry_scenario *scenario, const struct fer
 {
     struct ferry_text uncovered = {0};
     struct ferry_text note = {0};
-    uint32_t turn_end = script->next;
-
-    while (turn_end < script->count && !script->steps[turn_end++].ends_turn)
-        continue;
-    /* A finding ends the run in the middle of a turn. */
-    const uint32_t taken =
-        ferry_result_passed(result) || script->abandoned ? script->next : turn_end;
+    const uint32_t taken = script->next;
 
     ferry_text_printf(&note, "the proxies took %u of %u inputs in the simulator's order", taken,
                       script->count);
@@ -147,7 +141,7 @@ int ferry_replay_launch(const struct ferry_settings *settings,
     take_faults_from_order(&real);
     if (!status)
         status = ferry_launch(settings, &real, &options, result, error);
-    if (!status)
+    if (!status && ferry_result_passed(result))
         judge_script(scenario, script, obstacle, result);
     ferry_scenario_free(&real);
     ferry_shared_free(script, sizeof(*script));

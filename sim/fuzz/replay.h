@@ -1,5 +1,5 @@
 /* Replaying a scenario whose policy is `listed`, and saying whether its order was reached. A pass
- * proves a fix only if it was. Both fill in `result->order` for such a scenario alone. */
+ * proves a fix only if it was. Both fill in `result->order` only for a pass of such a scenario. */
 #ifndef FERRY_SIM_FUZZ_REPLAY_H
 #define FERRY_SIM_FUZZ_REPLAY_H
 

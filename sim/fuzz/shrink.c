@@ -229,12 +229,25 @@ static bool apply_each(struct shrinker *shrinker, ferry_editor *const *editors, 
 
 static enum ferry_edit edit_seed(struct ferry_scenario *scenario, uint32_t number)
 {
-    if (number >= SEEDS_TRIED || scenario->schedule.policy == FERRY_POLICY_LISTED)
+    if (number >= (scenario->schedule.policy == FERRY_POLICY_LISTED ? 1 : SEEDS_TRIED))
         return FERRY_EDIT_ENDED;
     scenario->run.seed += number;
     if (number)
         scenario->schedule.policy = number % FERRY_POLICY_LISTED;
     return FERRY_EDIT_MADE;
+}
+
+/* A list spells out each operation's details, and those that it leaves out are to be plain. */
+static bool make_list(struct ferry_scenario *scenario)
+{
+    struct ferry_scenario_workload *workload = &scenario->workload;
+
+    if (ferry_plan_list(scenario, LISTED_MAX))
+        return false;
+    workload->scatter = 1;
+    workload->unaligned = workload->overlapping = workload->unsignalled = 0;
+    workload->fences = workload->late_receives = 0;
+    return true;
 }
 
 static void list_operations(struct shrinker *shrinker)
@@ -247,7 +260,7 @@ static void list_operations(struct shrinker *shrinker)
     if (!copy(shrinker, &shrinker->best, &pattern))
         return;
     /* Pingpong behaves differently as a list, and may need another schedule. */
-    if (ferry_plan_list(&shrinker->best, LISTED_MAX) == 0 && apply(shrinker, edit_seed, true)) {
+    if (make_list(&shrinker->best) && apply(shrinker, edit_seed, true)) {
         ferry_scenario_free(&pattern);
         return;
     }
@@ -256,30 +269,50 @@ static void list_operations(struct shrinker *shrinker)
         continue;
 }
 
+static void cut(struct shrinker *shrinker)
+{
+    static ferry_editor *const editors[] = {ferry_edit_cut_operations, ferry_edit_cut_order,
+                                            ferry_edit_ranks};
+
+    while (apply_each(shrinker, editors, FERRY_COUNT_OF(editors)))
+        continue;
+}
+
+static void polish(struct shrinker *shrinker)
+{
+    static ferry_editor *const editors[] = {
+        ferry_edit_settings, ferry_edit_operations, ferry_edit_cut_operations,
+        ferry_edit_ranks,    ferry_edit_cut_order,  ferry_edit_order,
+    };
+
+    while (apply_each(shrinker, editors, FERRY_COUNT_OF(editors)))
+        continue;
+}
+
+/* A random search would use any amount of time, so it gets a share of what is left. */
+static void explore(struct shrinker *shrinker, ferry_editor *editor, uint64_t percent)
+{
+    const uint64_t deadline_ns = shrinker->deadline_ns;
+    const uint64_t now_ns = ferry_clock_ns();
+
+    if (now_ns < deadline_ns)
+        shrinker->deadline_ns = now_ns + (deadline_ns - now_ns) / 100 * percent;
+    while (apply(shrinker, editor, true))
+        cut(shrinker);
+    shrinker->cut_short |= must_stop(shrinker);
+    shrinker->deadline_ns = deadline_ns;
+}
+
 /* Tiny settings are what lets few operations reach a corner, so they go back to their defaults only
  * when no more operations will go. */
 static void reduce(struct shrinker *shrinker)
 {
-    static ferry_editor *const cuts[] = {ferry_edit_cut_operations, ferry_edit_cut_order,
-                                         ferry_edit_ranks};
-    static ferry_editor *const polishes[] = {
-        ferry_edit_settings, ferry_edit_operations, ferry_edit_cut_operations,
-        ferry_edit_ranks,    ferry_edit_cut_order,  ferry_edit_order,
-    };
-    const uint64_t deadline_ns = shrinker->deadline_ns;
-
     list_operations(shrinker);
-    while (apply_each(shrinker, cuts, FERRY_COUNT_OF(cuts)))
-        continue;
-    shrinker->deadline_ns -= shrinker->options->time_ns / 4;
-    while (
-        apply(shrinker, ferry_edit_vary, true) ||
-        (apply(shrinker, ferry_edit_operations, false) && apply(shrinker, ferry_edit_vary, true)))
-        apply_each(shrinker, cuts, FERRY_COUNT_OF(cuts));
-    shrinker->cut_short = must_stop(shrinker);
-    shrinker->deadline_ns = deadline_ns;
-    while (apply_each(shrinker, polishes, FERRY_COUNT_OF(polishes)))
-        continue;
+    cut(shrinker);
+    explore(shrinker, ferry_edit_vary, 50);
+    polish(shrinker);
+    explore(shrinker, ferry_edit_lighten, 75);
+    polish(shrinker);
 }
 
 static void take_verdict(struct shrinker *shrinker, struct ferry_scenario *scenario,
