@@ -115,6 +115,7 @@ int ferry_client_open(const struct ferry_client_setup *setup, struct ferry_clien
     ferry_list_init(&client->eventful);
     ferry_list_init(&client->half_made);
     ferry_list_init(&client->ended);
+    ferry_list_init(&client->refusals);
     open_lane(client, FERRY_PROXY_LANE, setup->bus, proxy);
     open_lane(client, FERRY_OWN_LANE, NULL, NULL);
 
@@ -164,6 +165,7 @@ void ferry_client_close(struct ferry_client *client, struct ferry_leftovers *lef
     if (leftovers)
         *leftovers = left;
     ferry_table_free(&client->connections, client->allocator);
+    ferry_refusals_free(client);
     ferry_regions_free(client);
     ferry_letters_free(client);
     FERRY_DELETE(client->allocator, client->local_bus);

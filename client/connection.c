@@ -322,26 +322,53 @@ int ferry_client_unlisten(struct ferry_client *client, uint32_t service)
     return 0;
 }
 
-static bool run_refusal(struct ferry_errand *errand, struct ferry_lane *lane)
+static bool send_refusal(struct ferry_lane *lane, uint32_t request, enum ferry_status status)
 {
-    const struct ferry_refusal *refusal = FERRY_CONTAINER(errand, struct ferry_refusal, errand);
-    struct ferry_command command = {.type = FERRY_COMMAND_REJECT,
-                                    .request = refusal->request,
-                                    .status = (uint8_t)refusal->status};
+    struct ferry_command command = {
+        .type = FERRY_COMMAND_REJECT, .request = request, .status = (uint8_t)status};
 
     return ferry_lane_send(lane, &command);
 }
 
-/* If the lane is full, only the latest refusal waits for it; the others time out. */
+/* With no lane, only frees them. */
+static bool settle_refusals(struct ferry_client *client, struct ferry_lane *lane)
+{
+    FERRY_LIST_EACH(node, &client->refusals) {
+        struct ferry_refusal *refusal = FERRY_CONTAINER(node, struct ferry_refusal, node);
+
+        if (lane && !send_refusal(lane, refusal->request, refusal->status))
+            return false;
+        ferry_list_remove(node);
+        FERRY_DELETE(client->allocator, refusal);
+    }
+    return true;
+}
+
+static bool run_refusals(struct ferry_errand *errand, struct ferry_lane *lane)
+{
+    (void)errand;
+    return settle_refusals(lane->client, lane);
+}
+
+void ferry_refusals_free(struct ferry_client *client)
+{
+    settle_refusals(client, NULL);
+}
+
+/* With neither room nor memory, the request is left to time out. */
 static void refuse(struct ferry_client *client, uint32_t request, enum ferry_status status)
 {
-    struct ferry_refusal *refusal = &client->refusal;
+    struct ferry_refusal *refusal = send_refusal(client->in, request, status)
+                                        ? NULL
+                                        : FERRY_NEW(client->allocator, struct ferry_refusal);
 
-    refusal->errand.run = run_refusal;
+    if (!refusal)
+        return;
     refusal->request = request;
     refusal->status = status;
-    if (!run_refusal(&refusal->errand, client->in))
-        ferry_lane_queue(client->in, &refusal->errand);
+    ferry_list_append(&client->refusals, &refusal->node);
+    client->refusing.run = run_refusals;
+    ferry_lane_queue(client->in, &client->refusing);
 }
 
 static void take_return(struct ferry_client *client, const struct ferry_report *report,

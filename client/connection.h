@@ -89,6 +89,7 @@ uint64_t ferry_connections_deadline(const struct ferry_client *client);
 /* Writes the next event of an eventful connection. Returns false if it has none left. */
 bool ferry_connection_next_event(struct ferry_connection *connection, struct ferry_event *event);
 void ferry_connection_free(struct ferry_connection *connection);
+void ferry_refusals_free(struct ferry_client *client);
 
 /* Queues of postings. */
 bool ferry_half_equip(struct ferry_half *half);

@@ -39,9 +39,9 @@ struct ferry_lane {
     struct ferry_report welcome;
 };
 
-/* A request that there was no memory to take up. */
+/* A request that is turned down unseen, while the lane is too full to say so. */
 struct ferry_refusal {
-    struct ferry_errand errand;
+    struct ferry_list node;
     uint32_t request;
     enum ferry_status status;
 };
@@ -73,7 +73,8 @@ struct ferry_client {
     struct ferry_list eventful;
     struct ferry_list half_made; /* Oldest first. */
     struct ferry_list ended;     /* Freed at the next poll. */
-    struct ferry_refusal refusal;
+    struct ferry_list refusals;
+    struct ferry_errand refusing;
     uint32_t services[FERRY_SERVICES_MAX];
     uint32_t service_count;
     struct ferry_letters *letters;

@@ -187,8 +187,9 @@ int ferry_channel_dma(struct ferry_channel *channel, enum ferry_bus_direction di
 
 bool ferry_channel_uses_in_place(const struct ferry_channel *channel, uint32_t region)
 {
-    return ferry_outbound_uses_in_place(channel, region) ||
-           ferry_inbound_uses_in_place(channel, region);
+    return channel->state < FERRY_CHANNEL_FAILED &&
+           (ferry_outbound_uses_in_place(channel, region) ||
+            ferry_inbound_uses_in_place(channel, region));
 }
 
 static void fail_end(struct ferry_channel *channel, enum ferry_status status)

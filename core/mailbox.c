@@ -54,6 +54,7 @@ static struct ferry_mailbox *mailbox_of(struct ferry_rank *rank)
     ferry_list_init(&mailbox->free_offers);
     ferry_list_init(&mailbox->unexpected);
     ferry_list_init(&mailbox->unmatched);
+    ferry_list_init(&mailbox->turned_away);
     ferry_list_init(&mailbox->finished);
     ferry_list_init(&mailbox->peers);
     mailbox->messages = ferry_allocate_array(core->allocator, 2 * (size_t)rank->message_depth,

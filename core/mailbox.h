@@ -77,6 +77,8 @@ struct ferry_message_intake {
     uint32_t expected;
     uint32_t gave_up_before;
     struct ferry_list matched; /* The first is in transfer. */
+    struct ferry_list turned_away_node;
+    uint32_t turned_away;
     struct ferry_chunk_map map;
     uint16_t round;
     uint32_t ticks;
@@ -104,6 +106,7 @@ struct ferry_mailbox {
     struct ferry_list free_offers;
     struct ferry_list unexpected;
     struct ferry_list unmatched;
+    struct ferry_list turned_away; /* Peers to be told when a receive is posted. */
     struct ferry_list finished;
     struct ferry_list peers;
     struct ferry_hash peers_by_address;

@@ -88,6 +88,12 @@ static void match(struct ferry_message *message, const struct ferry_offer *offer
 
 void ferry_intake_post(struct ferry_mailbox *mailbox, struct ferry_message *message)
 {
+    FERRY_LIST_EACH(node, &mailbox->turned_away) {
+        struct ferry_peer *peer = FERRY_CONTAINER(node, struct ferry_peer, in.turned_away_node);
+
+        ferry_list_remove(node);
+        tell(peer, peer->in.turned_away);
+    }
     FERRY_LIST_EACH(node, &mailbox->unexpected) {
         const struct ferry_offer *offer = FERRY_CONTAINER(node, struct ferry_offer, node);
 
@@ -124,6 +130,8 @@ static bool place_offer(struct ferry_offer *offer, struct ferry_packet *packet)
 
     if (!node) {
         FERRY_MARK(core, unexpected_limit_reached);
+        offer->peer->in.turned_away = offer->sequence;
+        ferry_list_append(&mailbox->turned_away, &offer->peer->in.turned_away_node);
         return false;
     }
     FERRY_COUNT(core, messages_unexpected);
@@ -221,7 +229,7 @@ static enum ferry_message_state state_of(const struct ferry_peer *peer, uint32_t
     const struct ferry_message_intake *in = &peer->in;
 
     if (is_new(in, sequence))
-        return FERRY_MESSAGE_BUSY;
+        return ferry_list_linked(&in->turned_away_node) ? FERRY_MESSAGE_BUSY : FERRY_MESSAGE_AGAIN;
     FERRY_LIST_EACH(node, &in->matched) {
         const struct ferry_message *message = FERRY_CONTAINER(node, struct ferry_message, node);
 

@@ -258,6 +258,7 @@ static void take_go(struct ferry_peer *peer, struct ferry_message *message,
 void ferry_flow_datagram(struct ferry_peer *peer, const struct ferry_datagram *datagram)
 {
     struct ferry_message *message = find(&peer->out, datagram->sequence);
+    const bool is_offered = message == ferry_first_message(&peer->out.queued);
 
     if (!message) {
         struct ferry_datagram cancel = {.type = FERRY_DATAGRAM_CANCEL};
@@ -270,8 +271,9 @@ void ferry_flow_datagram(struct ferry_peer *peer, const struct ferry_datagram *d
     } else if (datagram->state == FERRY_MESSAGE_TAKEN || datagram->state == FERRY_MESSAGE_LOST) {
         ferry_flow_finish(peer, message,
                           datagram->state == FERRY_MESSAGE_TAKEN ? FERRY_OK : FERRY_TIMED_OUT);
-    } else if (datagram->state == FERRY_MESSAGE_PARKED &&
-               message == ferry_first_message(&peer->out.queued)) {
+    } else if (is_offered && datagram->state == FERRY_MESSAGE_AGAIN) {
+        offer_next(peer);
+    } else if (is_offered && datagram->state == FERRY_MESSAGE_PARKED) {
         FERRY_MARK(core_of(peer), message_parked);
         detach(peer, message);
         ferry_list_append(&peer->out.parked, &message->node);

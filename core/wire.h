@@ -128,7 +128,8 @@ struct ferry_terms {
 enum ferry_message_state {
     FERRY_MESSAGE_TAKEN,
     FERRY_MESSAGE_PARKED, /* Its header is held; GO will ask for the bytes. */
-    FERRY_MESSAGE_BUSY,   /* Not taken; offer it again. */
+    FERRY_MESSAGE_BUSY,   /* Not taken, for want of room. */
+    FERRY_MESSAGE_AGAIN,  /* Not taken; offer it again now. */
     FERRY_MESSAGE_LOST,   /* The receiver gave up waiting for the sender. */
 };
 
