@@ -39,7 +39,8 @@ struct ferry_overlap {
     struct ferry_allocator *allocator;
     struct block *blocks;
     struct extent *spares;
-    struct extent ends; /* Closes the ring of extents; it starts and ends beyond any. */
+    struct extent *latest; /* Filled, unless it is gone. */
+    struct extent ends;    /* Closes the ring of extents; it starts and ends beyond any. */
     uint32_t size;
     uint32_t shift;
     bool relaxed;
@@ -171,6 +172,8 @@ static inline struct extent *erase(struct ferry_overlap *overlap, struct extent 
                 overlap->summary &= ~(UINT64_C(1) << (cell / 64));
         }
     }
+    if (overlap->latest == extent)
+        overlap->latest = NULL;
     extent->previous->next = next;
     next->previous = extent->previous;
     extent->next = overlap->spares;
@@ -255,8 +258,18 @@ clear(struct ferry_overlap *overlap, struct extent *extent, uint32_t start, uint
     return extent;
 }
 
-int ferry_overlap_begin(struct ferry_overlap *overlap, const struct ferry_overlap_use *use,
-                        struct ferry_overlap_clash *clash)
+static inline void hand_over(const struct ferry_overlap *overlap, struct extent *extent,
+                             const struct ferry_overlap_use *use, enum state state)
+{
+    extent->time_ns = use->time_ns;
+    extent->mover = use->mover;
+    extent->state = (uint8_t)state;
+    extent->forgiven = overlap->relaxed;
+}
+
+static __attribute__((noinline)) int begin_with_care(struct ferry_overlap *overlap,
+                                                     const struct ferry_overlap_use *use,
+                                                     struct ferry_overlap_clash *clash)
 {
     const uint32_t end = use->offset + use->length;
     struct extent *extent;
@@ -266,31 +279,71 @@ int ferry_overlap_begin(struct ferry_overlap *overlap, const struct ferry_overla
     if ((!overlap->spares || !overlap->spares->next) && !add_spares(overlap))
         return -ENOMEM;
     extent = find(overlap, use->offset);
-    if (use->fills && extent->start >= end) {
-        extent = insert(overlap, extent, use->offset, end);
-    } else if (use->fills || extent->state != STAGED || extent->start != use->offset ||
-               extent->end != end) {
-        if (judge(overlap, extent, use, clash) != 0)
-            return -EEXIST;
-        extent = insert(overlap, clear(overlap, extent, use->offset, end), use->offset, end);
+    if (judge(overlap, extent, use, clash) != 0)
+        return -EEXIST;
+    extent = insert(overlap, clear(overlap, extent, use->offset, end), use->offset, end);
+    hand_over(overlap, extent, use, use->fills ? FILLING : DRAINING);
+    return 0;
+}
+
+/* The extent that is exactly this range, in this state, or NULL. */
+static inline struct extent *find_exactly(const struct ferry_overlap *overlap,
+                                          const struct ferry_overlap_use *use, enum state state)
+{
+    struct extent *extent =
+        use->offset < overlap->size ? overlap->first[use->offset >> overlap->shift] : NULL;
+
+    if (!extent)
+        return NULL;
+    while (extent->start < use->offset)
+        extent = extent->next;
+    return extent->start == use->offset && extent->end - use->offset == use->length &&
+                   extent->state == state
+               ? extent
+               : NULL;
+}
+
+/* In a ring, a fill mostly goes just after the latest. */
+static __attribute__((noinline)) int begin_fill(struct ferry_overlap *overlap,
+                                                const struct ferry_overlap_use *use,
+                                                struct ferry_overlap_clash *clash)
+{
+    const uint64_t end = (uint64_t)use->offset + use->length;
+    struct extent *after;
+
+    if (end > overlap->size || !overlap->spares)
+        return begin_with_care(overlap, use, clash);
+    after = overlap->latest && overlap->latest->end <= use->offset ? overlap->latest->next : NULL;
+    if (!after || after->start < end) {
+        after = find(overlap, use->offset);
+        if (after->start < end)
+            return begin_with_care(overlap, use, clash);
     }
-    extent->time_ns = use->time_ns;
-    extent->mover = use->mover;
-    extent->state = use->fills ? FILLING : DRAINING;
-    extent->forgiven = overlap->relaxed;
+    overlap->latest = insert(overlap, after, use->offset, (uint32_t)end);
+    hand_over(overlap, overlap->latest, use, FILLING);
+    return 0;
+}
+
+int ferry_overlap_begin(struct ferry_overlap *overlap, const struct ferry_overlap_use *use,
+                        struct ferry_overlap_clash *clash)
+{
+    struct extent *extent;
+
+    if (use->fills)
+        return begin_fill(overlap, use, clash);
+    extent = find_exactly(overlap, use, STAGED);
+    if (!extent)
+        return begin_with_care(overlap, use, clash);
+    hand_over(overlap, extent, use, DRAINING);
     return 0;
 }
 
 void ferry_overlap_end(struct ferry_overlap *overlap, const struct ferry_overlap_use *use,
                        bool completed)
 {
-    struct extent *extent;
+    struct extent *extent = find_exactly(overlap, use, use->fills ? FILLING : DRAINING);
 
-    if (use->offset >= overlap->size)
-        return;
-    extent = find(overlap, use->offset);
-    if (extent->start != use->offset || extent->end - extent->start != use->length ||
-        extent->state != (use->fills ? FILLING : DRAINING))
+    if (!extent)
         return;
     if ((!use->fills && completed) || overlap->relaxed) {
         erase(overlap, extent);
@@ -299,6 +352,28 @@ void ferry_overlap_end(struct ferry_overlap *overlap, const struct ferry_overlap
         extent->state = STAGED;
         extent->forgiven |= !completed;
     }
+}
+
+static __attribute__((noinline)) int begin_and_end(struct ferry_overlap *overlap,
+                                                   const struct ferry_overlap_use *use,
+                                                   struct ferry_overlap_clash *clash)
+{
+    const int error = ferry_overlap_begin(overlap, use, clash);
+
+    if (!error)
+        ferry_overlap_end(overlap, use, true);
+    return error;
+}
+
+int ferry_overlap_touch(struct ferry_overlap *overlap, const struct ferry_overlap_use *use,
+                        struct ferry_overlap_clash *clash)
+{
+    struct extent *extent = use->fills ? NULL : find_exactly(overlap, use, STAGED);
+
+    if (!extent)
+        return begin_and_end(overlap, use, clash);
+    erase(overlap, extent);
+    return 0;
 }
 
 void ferry_overlap_forgive(struct ferry_overlap *overlap)

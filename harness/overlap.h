@@ -57,6 +57,9 @@ int ferry_overlap_begin(struct ferry_overlap *overlap, const struct ferry_overla
 /* It no longer does. Unless it was `completed`, what it wrote need not be read. */
 void ferry_overlap_end(struct ferry_overlap *overlap, const struct ferry_overlap_use *use,
                        bool completed);
+/* Both at once, for a transfer that takes no time. */
+int ferry_overlap_touch(struct ferry_overlap *overlap, const struct ferry_overlap_use *use,
+                        struct ferry_overlap_clash *clash);
 
 /* A connection has failed: the bytes now staged, or being staged, need not be read. Transfers that
  * are still touching them stay protected. */

@@ -49,6 +49,7 @@ static void add_pool(struct sim_party *party, const uint8_t *start, uint64_t siz
     struct ferry_sim_area *pool = ferry_sim_allocate(&world->machine, sizeof(*pool));
 
     pool->party = party;
+    pool->now_ns = &world->machine.scheduler.now_ns;
     pool->start = start;
     pool->size = size < party->config->pool_size ? size : party->config->pool_size;
     if (ferry_overlap_open(&world->allocator, pool->size, &pool->overlap) != 0)
@@ -127,35 +128,46 @@ struct ferry_sim_area *ferry_sim_pool_at(struct ferry_sim_process *process, cons
     return NULL;
 }
 
+static const enum ferry_overlap_mover movers[] = {
+    [FERRY_SIM_COPY_FETCH] = FERRY_OVERLAP_BUS_DMA,
+    [FERRY_SIM_COPY_DELIVER] = FERRY_OVERLAP_BUS_DMA,
+    [FERRY_SIM_COPY_WRITE] = FERRY_OVERLAP_RDMA_WRITE,
+    [FERRY_SIM_COPY_READ] = FERRY_OVERLAP_RDMA_READ,
+};
+
 void ferry_sim_pool_begin(struct ferry_sim_area *pool, const uint8_t *bytes, uint32_t length,
                           enum ferry_sim_copy_kind kind, bool fills)
 {
-    static const enum ferry_overlap_mover movers[] = {
-        [FERRY_SIM_COPY_FETCH] = FERRY_OVERLAP_BUS_DMA,
-        [FERRY_SIM_COPY_DELIVER] = FERRY_OVERLAP_BUS_DMA,
-        [FERRY_SIM_COPY_WRITE] = FERRY_OVERLAP_RDMA_WRITE,
-        [FERRY_SIM_COPY_READ] = FERRY_OVERLAP_RDMA_READ,
-    };
-    struct sim_world *world = pool->party->world;
-    const struct ferry_overlap_use use = {sim_now(world), (uint32_t)(bytes - pool->start), length,
+    const struct ferry_overlap_use use = {*pool->now_ns, (uint32_t)(bytes - pool->start), length,
                                           movers[kind], fills};
     struct ferry_overlap_clash clash;
 
-    if (ferry_overlap_begin(pool->overlap, &use, &clash) == 0)
-        return;
+    if (ferry_overlap_begin(pool->overlap, &use, &clash) != 0)
+        ferry_sim_find_overlap(pool, &clash);
+}
+
+void ferry_sim_pool_touch(struct ferry_sim_area *pool, const uint8_t *bytes, uint32_t length,
+                          enum ferry_sim_copy_kind kind, bool fills)
+{
+    const struct ferry_overlap_use use = {*pool->now_ns, (uint32_t)(bytes - pool->start), length,
+                                          movers[kind], fills};
+    struct ferry_overlap_clash clash;
+
     /* A garbled entry or tail can aim a peer's read anywhere in the out pool, which does no harm.
      */
-    if (world->garbage && kind == FERRY_SIM_COPY_READ && !fills)
-        return;
-    ferry_sim_find_overlap(pool, &clash);
+    if (ferry_overlap_touch(pool->overlap, &use, &clash) != 0 &&
+        !(pool->party->world->garbage && kind == FERRY_SIM_COPY_READ))
+        ferry_sim_find_overlap(pool, &clash);
 }
 
 void ferry_sim_pool_end(struct ferry_sim_area *pool, const uint8_t *bytes, uint32_t length,
                         bool fills, bool completed)
 {
-    const struct ferry_overlap_use use = {
-        .offset = (uint32_t)(bytes - pool->start), .length = length, .fills = fills};
+    struct ferry_overlap_use use; /* Ending reads only these three. */
 
+    use.offset = (uint32_t)(bytes - pool->start);
+    use.length = length;
+    use.fills = fills;
     ferry_overlap_end(pool->overlap, &use, completed);
 }
 

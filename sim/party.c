@@ -48,15 +48,15 @@ void ferry_sim_party_wake(struct sim_party *party)
 {
     struct ferry_sim_machine *machine = &party->world->machine;
     const uint64_t due_ns = ferry_max64(ferry_sim_now(machine) + WAKE_NS, party->busy_until_ns);
-    struct ferry_sim_fate fate;
 
     if (party->signalled || party->state != SIM_PARTY_UP)
         return;
     party->signalled = true;
     if (party->stopped)
         return;
-    ferry_sim_decide(machine, &party->processor, FERRY_SIM_DO_WAKE, &party->process, due_ns, &fate);
-    ferry_sim_timer_hasten(&machine->scheduler, &party->wake, due_ns + fate.late);
+    ferry_sim_timer_hasten(
+        &machine->scheduler, &party->wake,
+        due_ns + ferry_sim_lateness(&party->processor, FERRY_SIM_DO_WAKE, &party->process, due_ns));
 }
 
 static void signal_party(struct ferry_sim_process *process)
@@ -250,6 +250,7 @@ static struct ferry_fabric *open_adapter(struct sim_party *party)
                    .datagram_depth = device->max_datagrams},
         .address = party->process.number,
         .quirks = (uint32_t)ferry_random_next(&random) & FERRY_SIM_QUIRK_ALL,
+        .read_limit = party->config->max_reads,
     };
 
     party->adapter = ferry_sim_adapter_open(&setup);

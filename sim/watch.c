@@ -191,19 +191,6 @@ static void exhausted(struct ferry_sim_machine *machine)
     ferry_sim_give_up(sim_world_of(machine), -ENOMEM);
 }
 
-static void reading(struct ferry_sim_process *process, uint32_t qp_number, uint32_t pending)
-{
-    struct sim_party *party = sim_party_of(process);
-
-    if (pending > party->config->max_reads) {
-        const struct sim_blame blame = blame_qp(party, qp_number);
-
-        ferry_sim_find(party->world, &blame, FERRY_FINDING_MISUSE, "read limit",
-                       "%s has %u RDMA reads pending on queue pair %u, and max_reads is %u.",
-                       process->name, pending, qp_number, party->config->max_reads);
-    }
-}
-
 static void call_failed(struct sim_party *party, const char *call)
 {
     struct sim_world *world = party->world;
@@ -224,7 +211,7 @@ static void judge_incident(struct sim_world *world, const struct ferry_sim_incid
     const struct sim_blame on_bus = {party, false, {0, 0}, false};
     const struct sim_blame on_qp = blame_qp(party, report->qp_number);
     const char *name = report->process->name;
-    const char *other = report->other->name;
+    const char *other = report->other ? report->other->name : "nobody";
 
     switch (report->incident) {
     case FERRY_SIM_NOT_READY:
@@ -232,6 +219,11 @@ static void judge_incident(struct sim_world *world, const struct ferry_sim_incid
                        "Credits are on, yet an immediate from %s found no receive in the shared "
                        "queue of %s, on its queue pair %u.",
                        other, name, report->qp_number);
+    case FERRY_SIM_TOO_MANY_READS:
+        ferry_sim_find(
+            world, &on_qp, FERRY_FINDING_MISUSE, "read limit",
+            "%s has more RDMA reads pending on queue pair %u than max_reads, which is %u.", name,
+            report->qp_number, party->config->max_reads);
     case FERRY_SIM_PATH_MISMATCH:
         ferry_sim_find(world, &on_qp, FERRY_FINDING_MISUSE, "path mismatch",
                        "%s connected queue pair %u to %s, but the two ends differ in MTU or read "
@@ -268,6 +260,9 @@ static bool incident(struct ferry_sim_machine *machine,
     case FERRY_SIM_QP_FAILING:
         ferry_sim_pools_each(party, ferry_overlap_forgive);
         return true;
+    case FERRY_SIM_TOO_MANY_READS:
+        judge_incident(world, report);
+        break;
     case FERRY_SIM_DATAGRAM_DROPPED:
         break;
     case FERRY_SIM_REMOTE_ACCESS:
@@ -326,16 +321,30 @@ static bool excused(struct ferry_team_owner *owner, const struct ferry_violation
     return ferry_sim_excused(world_of_owner(owner), violation);
 }
 
+static __attribute__((noinline)) void pass_on(struct sim_world *world,
+                                              enum ferry_workload_event event,
+                                              const struct ferry_operation *operation,
+                                              enum ferry_status status)
+{
+    struct sim_party *rank = &world->parties[operation->from];
+
+    if (event == FERRY_WORKLOAD_POSTED) {
+        ferry_sim_strikes_posted(world, operation->id);
+        ferry_sim_observe(rank, FERRY_SIM_POSTED, (uint32_t)operation->id,
+                          ferry_op_name(operation->op));
+    } else if (event == FERRY_WORKLOAD_COMPLETED) {
+        ferry_sim_observe(rank, FERRY_SIM_COMPLETED, (uint32_t)operation->id,
+                          ferry_status_text(status));
+    }
+}
+
 static void observe_workload(struct ferry_team_owner *owner, enum ferry_workload_event event,
                              const struct ferry_operation *operation, uint32_t sequence,
                              enum ferry_status status)
 {
     struct sim_world *world = world_of_owner(owner);
-    struct sim_party *rank = &world->parties[operation->from];
     const uint32_t id = (uint32_t)operation->id;
 
-    ferry_sim_note(&world->machine, &rank->process,
-                   (uint8_t)(SIM_NOTED_OPERATION + event + 4 * status), id);
     if (event == FERRY_WORKLOAD_POSTED) {
         const struct sim_post post = {id, sequence, operation->from, operation->to};
 
@@ -343,15 +352,14 @@ static void observe_workload(struct ferry_team_owner *owner, enum ferry_workload
             world->first_post_ns = sim_now(world);
         if (operation->op != FERRY_OP_MESSAGE_SEND)
             world->posts[world->post_count++ & world->post_mask] = post;
-        if (world->strikes_waiting)
-            ferry_sim_strikes_posted(world, operation->id);
-        if (world->observer->event)
-            ferry_sim_observe(rank, FERRY_SIM_POSTED, id, ferry_op_name(operation->op));
     } else if (event == FERRY_WORKLOAD_COMPLETED) {
         world->last_completion_ns = sim_now(world);
-        if (world->observer->event)
-            ferry_sim_observe(rank, FERRY_SIM_COMPLETED, id, ferry_status_text(status));
     }
+    if (world->strikes_waiting || world->observer->event)
+        pass_on(world, event, operation, status);
+    /* The id says which ranks it concerns. */
+    ferry_sim_note(&world->machine, &world->parties->process,
+                   (uint8_t)(SIM_NOTED_OPERATION + event + 4 * status), id);
 }
 
 void ferry_sim_watch_init(struct sim_world *world, struct ferry_sim_watcher *watcher)
@@ -363,9 +371,9 @@ void ferry_sim_watch_init(struct sim_world *world, struct ferry_sim_watcher *wat
     watcher->exhausted = exhausted;
     watcher->incident = incident;
     watcher->garble = ferry_sim_garble;
-    watcher->reading = reading;
     watcher->area = ferry_sim_pool_at;
     watcher->begin = ferry_sim_pool_begin;
+    watcher->touch = ferry_sim_pool_touch;
     watcher->end = ferry_sim_pool_end;
     if (world->observer->transfer)
         watcher->moved = moved;

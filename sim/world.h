@@ -48,6 +48,7 @@ enum sim_stream {
 struct ferry_sim_area {
     struct ferry_list link;
     struct sim_party *party;
+    const uint64_t *now_ns;
     struct ferry_overlap *overlap;
     const uint8_t *start;
     uint64_t size;
@@ -237,6 +238,8 @@ void ferry_sim_pool_begin(struct ferry_sim_area *pool, const uint8_t *bytes, uin
                           enum ferry_sim_copy_kind kind, bool fills);
 void ferry_sim_pool_end(struct ferry_sim_area *pool, const uint8_t *bytes, uint32_t length,
                         bool fills, bool completed);
+void ferry_sim_pool_touch(struct ferry_sim_area *pool, const uint8_t *bytes, uint32_t length,
+                          enum ferry_sim_copy_kind kind, bool fills);
 void ferry_sim_pools_each(struct sim_party *party, void (*apply)(struct ferry_overlap *overlap));
 
 /* watch.c */

@@ -38,29 +38,20 @@ int ferry_sim_adapter_check_started(struct ferry_sim_adapter *adapter, const cha
                             "called %s on a fabric that is not started", call);
 }
 
-int ferry_sim_adapter_promise(struct ferry_sim_adapter *adapter, uint32_t count)
+int ferry_sim_adapter_overrun(struct ferry_sim_adapter *adapter, uint32_t count)
 {
-    if (count > adapter->queues.completions - adapter->promised)
-        return ferry_sim_misuse(adapter->process, "completion queue overrun",
-                                "posted work that could yield %" PRIu64
-                                " completions, but its completion queue holds %u",
-                                (uint64_t)adapter->promised + count, adapter->queues.completions);
-    adapter->promised += count;
-    return 0;
+    return ferry_sim_misuse(adapter->process, "completion queue overrun",
+                            "posted work that could yield %" PRIu64
+                            " completions, but its completion queue holds %u",
+                            (uint64_t)adapter->promised + count, adapter->queues.completions);
 }
 
-void ferry_sim_adapter_report(struct ferry_sim_adapter *adapter, struct sim_completion *completion)
+void ferry_sim_adapter_raise(struct ferry_sim_adapter *adapter)
 {
-    ferry_sim_note(adapter->machine, adapter->process,
-                   (uint8_t)(FERRY_SIM_NOTED_EVENT + completion->event.kind),
-                   completion->event.qp_number << 8 | completion->event.status);
-    sim_queue_append(&adapter->events, completion);
-    if (adapter->armed && !adapter->severed) {
-        adapter->armed = false;
-        adapter->raised = true;
-        if (adapter->process->signal)
-            adapter->process->signal(adapter->process);
-    }
+    adapter->armed = false;
+    adapter->raised = true;
+    if (adapter->process->signal && !adapter->severed)
+        adapter->process->signal(adapter->process);
 }
 
 /* Frees what stays taken until its event is polled. */
@@ -69,7 +60,7 @@ static inline void consume(struct ferry_sim_adapter *adapter, struct sim_complet
     switch (completion->event.kind) {
     case FERRY_FABRIC_WORK_DONE:
         if (completion->qp->state != SIM_QP_GONE)
-            ferry_sim_work_retire(completion->qp, completion->work);
+            sim_work_retire(completion->qp, completion->work);
         break;
     case FERRY_FABRIC_IMMEDIATE:
         adapter->receives_taken--;
@@ -89,7 +80,7 @@ static inline void consume(struct ferry_sim_adapter *adapter, struct sim_complet
         break;
     case FERRY_FABRIC_QP_DRAINED:
         completion->qp->drained = true;
-        ferry_sim_work_retire(completion->qp, NULL);
+        sim_work_retire(completion->qp, NULL);
         break;
     default:
         break;
@@ -307,6 +298,7 @@ static int post_receives(struct ferry_fabric *fabric, uint32_t count)
 {
     struct ferry_sim_adapter *adapter = sim_adapter(fabric);
     struct ferry_sim_gate *gate = &adapter->receive_gate;
+    const struct ferry_sim_subject subject = {FERRY_SIM_DO_RECEIVE, adapter->process, NULL, 0};
 
     if (ferry_sim_adapter_check_started(adapter, "post_receives") != 0)
         return -EINVAL;
@@ -316,15 +308,13 @@ static int post_receives(struct ferry_fabric *fabric, uint32_t count)
                                 adapter->receives_taken, adapter->queues.receives);
     if (adapter->lost)
         return -ENODEV;
-    if (!gate->held && (adapter->machine->odds.refusal || adapter->machine->watcher.decide))
-        ferry_sim_decide(adapter->machine, &adapter->process->calls, FERRY_SIM_DO_RECEIVE,
-                         adapter->process, 0, &gate->fate);
-    if (ferry_sim_gate_refuses(gate, adapter->process)) {
+    if ((gate->held || adapter->machine->odds.refusal || adapter->machine->watcher.decide) &&
+        !ferry_sim_gate_pass(gate, &adapter->process->calls, &subject, adapter->process)) {
         count /= 2;
         if (!count)
             return -EAGAIN;
     }
-    if (ferry_sim_adapter_promise(adapter, count) != 0)
+    if (sim_adapter_promise(adapter, count) != 0)
         return -EINVAL;
     adapter->receives += count;
     adapter->receives_taken += count;
@@ -380,6 +370,7 @@ struct ferry_sim_adapter *ferry_sim_adapter_open(const struct ferry_sim_adapter_
     adapter->port = setup->port;
     adapter->address = setup->address;
     adapter->quirks = setup->quirks;
+    adapter->read_limit = setup->read_limit ? setup->read_limit : UINT32_MAX;
     ferry_list_init(&adapter->old_routes);
     ferry_list_init(&adapter->replays);
     while (before && !ferry_list_empty(&before->replays))
@@ -440,6 +431,6 @@ void ferry_sim_adapter_lose(struct ferry_sim_adapter *adapter)
     adapter->lost = true;
     if (!adapter->started)
         return;
-    ferry_sim_adapter_report(adapter, sim_completion_new(adapter, FERRY_FABRIC_DEVICE_LOST));
+    sim_adapter_report(adapter, sim_completion_new(adapter, FERRY_FABRIC_DEVICE_LOST));
     break_all(adapter);
 }

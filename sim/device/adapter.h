@@ -34,6 +34,7 @@ struct ferry_sim_adapter_setup {
     struct ferry_fabric_limits limits;
     uint32_t address; /* Free, or that of an adapter which is stopped or severed. */
     uint32_t quirks;
+    uint32_t read_limit; /* Of those pending on a queue pair, beyond which the watcher is told. */
 };
 
 struct ferry_sim_adapter *ferry_sim_adapter_open(const struct ferry_sim_adapter_setup *setup);

@@ -1,5 +1,6 @@
 /* The parts of a simulated adapter: adapter.c has the device, its memory and its completion queue,
- * queue_pair.c the states of a queue pair, work.c its transfers, and datagram.c the datagrams. */
+ * queue_pair.c the states of a queue pair, post.c and work.c its transfers, and datagram.c the
+ * datagrams. */
 #ifndef FERRY_SIM_DEVICE_ADAPTER_INTERNAL_H
 #define FERRY_SIM_DEVICE_ADAPTER_INTERNAL_H
 
@@ -39,16 +40,19 @@ struct sim_work {
     uint64_t remote_address;
     uint64_t remote_key;
     uint64_t due_ns; /* Of its next step. */
-    struct ferry_sim_pieces pieces;
     uint32_t immediate;
-    uint32_t late_report;
-    uint32_t overtaken;
-    uint32_t garbled;
     enum ferry_fabric_status status;
     bool signalled;
     bool inline_copy;
-    bool tried;
     bool over; /* It touches no more memory, and `status` is final. */
+    /* It is cut, overtaken, reported late, garbled or being retried. Otherwise the rest is unset.
+     */
+    bool odd;
+    bool tried;
+    struct ferry_sim_pieces pieces;
+    uint32_t late_report;
+    uint32_t overtaken;
+    uint32_t garbled;
 };
 
 enum sim_qp_state {
@@ -60,9 +64,11 @@ enum sim_qp_state {
 
 struct sim_qp {
     struct ferry_qp base;
+    struct ferry_sim_machine *machine;
     struct ferry_sim_adapter *adapter;
     struct sim_domain *domain;
     struct sim_qp *peer; /* NULL if the address named nothing. */
+    struct ferry_sim_port *peer_port;
     enum sim_qp_state state;
     bool connected; /* qp_connect has succeeded. */
     bool announced; /* QP_CONNECTED is queued. */
@@ -85,7 +91,7 @@ struct sim_qp {
     struct sim_work *overtaken; /* The oldest read that later work may have passed. */
     struct sim_work *to_run;
     uint32_t reads_pending;
-    uint32_t reads_in_turn; /* Reads go in turns of path.reads, a round trip apart. */
+    uint32_t reads_left_in_turn; /* Reads go in turns of path.reads, a round trip apart. */
     uint64_t turn_ns;
 
     struct ferry_sim_timer work_timer;
@@ -132,6 +138,7 @@ struct ferry_sim_adapter {
     struct ferry_sim_port *port;
     uint32_t address;
     uint32_t quirks;
+    uint32_t read_limit;
     bool started;
     bool armed;
     bool raised;
@@ -201,16 +208,36 @@ static inline struct sim_completion *sim_completion_new(struct ferry_sim_adapter
 }
 
 /* adapter.c */
-void ferry_sim_adapter_report(struct ferry_sim_adapter *adapter, struct sim_completion *completion);
+void ferry_sim_adapter_raise(struct ferry_sim_adapter *adapter);
 /* These three return 0, or the misuse. */
 int ferry_sim_adapter_check_started(struct ferry_sim_adapter *adapter, const char *call);
-int ferry_sim_adapter_promise(struct ferry_sim_adapter *adapter, uint32_t count);
+int ferry_sim_adapter_overrun(struct ferry_sim_adapter *adapter, uint32_t count);
 int ferry_sim_memory_check(struct ferry_sim_adapter *adapter, const struct ferry_memory *memory,
                            const struct sim_domain *domain, const uint8_t *buffer, uint32_t length,
                            uint32_t access);
 uint32_t ferry_sim_table_add(struct ferry_sim_machine *machine, struct sim_table *table,
                              void *object);
 void ferry_sim_table_remove(struct sim_table *table, uint32_t slot);
+
+/* Books room in the completion queue. Returns 0, or the misuse. */
+static inline int sim_adapter_promise(struct ferry_sim_adapter *adapter, uint32_t count)
+{
+    if (count > adapter->queues.completions - adapter->promised)
+        return ferry_sim_adapter_overrun(adapter, count);
+    adapter->promised += count;
+    return 0;
+}
+
+static inline void sim_adapter_report(struct ferry_sim_adapter *adapter,
+                                      struct sim_completion *completion)
+{
+    ferry_sim_note(adapter->machine, adapter->process,
+                   (uint8_t)(FERRY_SIM_NOTED_EVENT + completion->event.kind),
+                   completion->event.qp_number + (completion->event.status << 24));
+    sim_queue_append(&adapter->events, completion);
+    if (adapter->armed)
+        ferry_sim_adapter_raise(adapter);
+}
 
 static inline void *sim_table_find(const struct sim_table *table, uint64_t slot)
 {
@@ -232,14 +259,31 @@ void ferry_sim_qp_announce(struct sim_qp *qp);
 /* Flushes its work and, if `tell`, reports QP_BROKEN. */
 void ferry_sim_qp_break(struct sim_qp *qp, bool tell);
 
-/* work.c */
+/* post.c and work.c */
 int ferry_sim_post(struct ferry_fabric *fabric, struct ferry_qp *handle, const struct ferry_wr *wrs,
                    uint32_t count);
 void ferry_sim_work_progress(struct ferry_sim_timer *timer);
 /* Ends all that is not yet reported. */
 void ferry_sim_work_flush(struct sim_qp *qp, bool report);
+
 /* Frees the send queue up to and including `last`, or all of it for NULL. */
-void ferry_sim_work_retire(struct sim_qp *qp, const struct sim_work *last);
+static inline void sim_work_retire(struct sim_qp *qp, const struct sim_work *last)
+{
+    struct sim_work *work;
+    uint32_t count = 0;
+
+    while ((work = qp->oldest)) {
+        qp->oldest = work->next;
+        count++;
+        if (work->memory)
+            work->memory->users--;
+        ferry_sim_stock_give(&qp->machine->work_requests, work);
+        if (work == last)
+            break;
+    }
+    qp->taken -= count;
+    qp->adapter->promised -= count;
+}
 
 /* datagram.c */
 void ferry_sim_datagrams_start(struct ferry_sim_adapter *adapter,

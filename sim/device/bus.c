@@ -52,17 +52,33 @@ static void messages_arrive(struct ferry_sim_timer *timer)
     raise_readable(endpoint);
 }
 
+static __attribute__((noinline)) void decide_message(struct sim_endpoint *endpoint,
+                                                     struct sim_message *message, uint64_t due_ns)
+{
+    const struct ferry_sim_bus *bus = endpoint->bus;
+    const struct ferry_sim_watcher *watcher = &bus->machine->watcher;
+    const struct ferry_sim_subject subject = {bus == bus->listener ? FERRY_SIM_DO_EVENT
+                                                                   : FERRY_SIM_DO_COMMAND,
+                                              endpoint->connector, NULL, 0};
+    struct ferry_sim_fate fate;
+
+    ferry_sim_decide(&endpoint->entity, &subject, due_ns, &fate);
+    message->due_ns = due_ns + fate.late;
+    if (fate.garbled && watcher->garble && subject.action == FERRY_SIM_DO_COMMAND)
+        message->length = watcher->garble(bus->process, subject.action, fate.garbled,
+                                          message->bytes, message->length, NULL);
+}
+
 static int send_message(struct ferry_bus *interface, struct ferry_bus_endpoint *handle,
                         const uint8_t *bytes, uint32_t length)
 {
     struct sim_endpoint *endpoint = sim_endpoint(interface, handle, "send");
     struct ferry_sim_bus *bus = sim_bus(interface);
     struct ferry_sim_machine *machine = bus->machine;
-    const struct ferry_sim_bus_model *model = &bus->listener->model;
+    const struct ferry_sim_bus_model *model = &bus->model;
     const uint64_t due_ns = ferry_sim_now(machine) + model->latency_ns;
     struct sim_message *message;
     struct sim_endpoint *peer;
-    struct ferry_sim_fate fate;
 
     if (!endpoint)
         return -EINVAL;
@@ -77,18 +93,15 @@ static int send_message(struct ferry_bus *interface, struct ferry_bus_endpoint *
         return -EAGAIN;
     }
 
-    ferry_sim_decide(machine, &endpoint->entity,
-                     bus == bus->listener ? FERRY_SIM_DO_EVENT : FERRY_SIM_DO_COMMAND,
-                     endpoint->connector, due_ns, &fate);
     message = ferry_sim_stock_take(machine, &machine->messages, sizeof(*message));
     message->next = NULL;
     message->posted_ns = ferry_sim_now(machine);
-    message->due_ns = due_ns + fate.late;
     message->length = length;
     memcpy(message->bytes, bytes, length);
-    if (fate.garbled && machine->watcher.garble)
-        message->length = machine->watcher.garble(bus->process, FERRY_SIM_DO_COMMAND, fate.garbled,
-                                                  message->bytes, length, NULL);
+    if (endpoint->entity.plain)
+        message->due_ns = due_ns + ferry_sim_jitter(ferry_sim_entity_step(&endpoint->entity));
+    else
+        decide_message(endpoint, message, due_ns);
     if (peer->queued++)
         peer->newest->next = message;
     else
@@ -263,8 +276,10 @@ struct ferry_sim_bus *ferry_sim_bus_listen(struct ferry_sim_process *process,
 
     bus->listener = bus;
     bus->model = *model;
-    ferry_sim_wire_init(&bus->wires[0], model->bandwidth);
-    ferry_sim_wire_init(&bus->wires[1], model->bandwidth);
+    for (int way = 0; way < 2; way++) {
+        ferry_sim_wire_init(&bus->own_wires[way], model->bandwidth);
+        bus->wires[way] = &bus->own_wires[way];
+    }
     return bus;
 }
 
@@ -277,6 +292,9 @@ struct ferry_sim_bus *ferry_sim_bus_connect(struct ferry_sim_process *process,
     struct sim_endpoint *accepted = endpoint_new(listener, process, node);
 
     bus->listener = listener;
+    bus->model = listener->model;
+    bus->wires[0] = listener->wires[1];
+    bus->wires[1] = listener->wires[0];
     own->peer = accepted;
     accepted->peer = own;
     process->objects++;

@@ -20,9 +20,9 @@ struct sim_dma {
     uint64_t ticket;
     uint64_t due_ns;
     bool fence;
-    bool stray; /* It moves nothing. */
     struct ferry_sim_copy copy;
-    struct ferry_sim_pieces pieces;
+    uint32_t last_offset; /* What is still to move. */
+    uint32_t last_length;
     const struct sim_window *local;
     const struct sim_window *remote;
 };
@@ -58,7 +58,7 @@ int ferry_sim_window_open(struct ferry_bus *bus, struct ferry_bus_endpoint *hand
     window->start = start;
     window->length = length;
     window->lead = (uint32_t)((uintptr_t)start % FERRY_BUS_PAGE_SIZE);
-    window->writable = writable;
+    window->writable_length = writable ? length : 0;
     window->base.offset = FIRST_OFFSET + ((uint64_t)slot << SLOT_SHIFT) + window->lead;
     endpoint->windows[slot] = window;
     process->objects++;
@@ -110,52 +110,47 @@ bool ferry_sim_bus_holds(const struct ferry_sim_bus *bus, const uint8_t *start, 
     return false;
 }
 
-/* Where a range of offsets lies. */
-struct span {
-    const struct sim_window *window;
-    uint8_t *bytes;
-    bool stray;
-};
-
-/* For a range that is not simply within what was opened, with the right that it needs. */
-static __attribute__((noinline)) int judge(const struct sim_endpoint *caller, const char *call,
-                                           uint64_t within_slot, uint32_t length, bool writes,
-                                           struct span *span)
+static inline const struct sim_window *window_at(const struct sim_endpoint *owner, uint64_t offset)
 {
-    const struct sim_window *window = span->window;
+    const uint64_t slot = (offset - FIRST_OFFSET) >> SLOT_SHIFT;
+
+    return slot < owner->window_capacity ? owner->windows[slot] : NULL;
+}
+
+/* Whether the range is within what was opened, with the right that it needs. */
+static inline bool is_open(const struct sim_window *window, uint64_t offset, uint32_t length,
+                           bool writes)
+{
+    return window && ferry_within(offset - window->base.offset, length,
+                                  writes ? window->writable_length : window->length);
+}
+
+static inline uint8_t *bytes_at(const struct sim_window *window, uint64_t offset)
+{
+    return window->start + (int64_t)(offset - window->base.offset);
+}
+
+/* Returns 0 if the range may be used. So may the rest of a window's pages, if the watcher agrees.
+ */
+static __attribute__((noinline)) int judge(const struct sim_endpoint *caller, const char *call,
+                                           const struct sim_window *window, uint64_t offset,
+                                           uint32_t length, bool writes)
+{
     struct ferry_sim_incident_report report = {FERRY_SIM_OUTSIDE_WINDOW, caller->bus->process,
                                                caller->peer->bus->process, 0, call};
     int error = 0;
 
+    if (is_open(window, offset, length, writes))
+        return 0;
     if (!window ||
-        !ferry_within(within_slot, length,
+        !ferry_within(offset - window->base.offset + window->lead, length,
                       ferry_round_up(window->lead + window->length, FERRY_BUS_PAGE_SIZE)))
         error = -ENXIO;
-    else if (writes && !window->writable)
+    else if (writes && !window->writable_length)
         error = -EPERM;
     else
         report.incident = FERRY_SIM_STRAY;
-    span->stray = !ferry_sim_incident(&report);
-    if (!error)
-        span->bytes = window->start - window->lead + within_slot;
-    return error;
-}
-
-static inline int locate(const struct sim_endpoint *caller, const struct sim_endpoint *owner,
-                         const char *call, uint64_t offset, uint32_t length, bool writes,
-                         struct span *span)
-{
-    const uint64_t slot = (offset - FIRST_OFFSET) >> SLOT_SHIFT;
-    const uint64_t within_slot = offset & ((UINT64_C(1) << SLOT_SHIFT) - 1);
-    const struct sim_window *window = slot < owner->window_capacity ? owner->windows[slot] : NULL;
-
-    span->window = window;
-    span->stray = false;
-    if (!window || !ferry_within(within_slot - window->lead, length, window->length) ||
-        (writes && !window->writable))
-        return judge(caller, call, within_slot, length, writes, span);
-    span->bytes = window->start + (within_slot - window->lead);
-    return 0;
+    return ferry_sim_incident(&report) || error ? error : -ENXIO;
 }
 
 static inline struct sim_dma *dma_of(struct ferry_list *link)
@@ -204,13 +199,11 @@ static inline void move(struct sim_dma *dma, uint32_t offset, uint32_t length)
     const struct ferry_sim_copy *copy = &dma->copy;
 
     if (!dma->local->endpoint || !dma->remote->endpoint) {
-        ferry_sim_misuse(dma->local->endpoint ? copy->remote.process : copy->local.process,
+        ferry_sim_misuse((dma->local->endpoint ? dma->endpoint->peer : dma->endpoint)->bus->process,
                          "window closed under DMA",
                          "closed a window that a DMA of %u bytes had still to %s", copy->length,
                          !dma->local->endpoint == (copy->kind == FERRY_SIM_COPY_FETCH) ? "write"
                                                                                        : "read");
-    } else if (dma->stray) {
-        return;
     } else if (copy->kind == FERRY_SIM_COPY_FETCH) {
         memmove(copy->local.bytes + offset, copy->remote.bytes + offset, length);
     } else {
@@ -233,9 +226,11 @@ static void dma_falls_due(struct ferry_sim_timer *timer)
     struct ferry_sim_machine *machine = endpoint->bus->machine;
     const bool first = endpoint->dmas.next == &dma->link;
 
-    if (dma->pieces.last_length)
-        move(dma, dma->pieces.last_offset, dma->pieces.last_length);
+    if (dma->last_length)
+        move(dma, dma->last_offset, dma->last_length);
     machine->payloads++;
+    if (machine->watcher.moved)
+        dma->copy.remote.process = endpoint->peer->bus->process;
     ferry_sim_moved(machine, &dma->copy);
     end_use(machine, &dma->copy, true);
     dma_free(machine, dma);
@@ -263,63 +258,55 @@ void ferry_sim_dma_abort(struct sim_endpoint *endpoint)
     endpoint->bus->fence_passed = NULL;
 }
 
-/* Draws the fate of a DMA, unless an earlier try has. */
-static inline bool refuses(struct sim_endpoint *endpoint, struct ferry_sim_copy *copy)
+static inline struct sim_dma *dma_new(struct sim_endpoint *endpoint, bool fetch,
+                                      const struct sim_window *local, uint64_t local_offset,
+                                      const struct sim_window *remote, uint64_t peer_offset,
+                                      uint32_t length)
 {
     struct ferry_sim_machine *machine = endpoint->bus->machine;
-    struct ferry_sim_gate *gate = &endpoint->dma_gate;
-
-    if (!gate->held) {
-        ferry_sim_fate_draw(&machine->odds, &endpoint->entity, FERRY_SIM_DO_DMA, copy->posted_ns,
-                            copy->length, &gate->fate);
-        if (machine->watcher.decide) {
-            const struct ferry_sim_subject subject = {FERRY_SIM_DO_DMA, endpoint->connector, copy,
-                                                      0};
-
-            machine->watcher.decide(machine, &subject, &gate->fate);
-            gate->tag = copy->tag;
-        }
-    }
-    copy->tag = gate->tag;
-    return ferry_sim_gate_refuses(gate, endpoint->bus->process);
-}
-
-static inline void start_dma(struct sim_endpoint *endpoint, struct sim_dma *dma)
-{
-    struct ferry_sim_bus *bus = endpoint->bus;
-    struct ferry_sim_machine *machine = bus->machine;
-    const struct ferry_sim_copy *copy = &dma->copy;
-    const struct ferry_sim_fate *fate = &endpoint->dma_gate.fate;
-    const bool fetch = copy->kind == FERRY_SIM_COPY_FETCH;
-    struct ferry_sim_wire *wire = &bus->listener->wires[fetch != (bus == bus->listener)];
+    struct sim_dma *dma = ferry_sim_stock_take(machine, &machine->dmas, sizeof(*dma));
 
     dma->timer.fire = dma_falls_due;
     dma->endpoint = endpoint;
     dma->fence = false;
-    dma->pieces = ferry_sim_cut(fate, copy->length);
+    dma->local = local;
+    dma->remote = remote;
+    dma->last_offset = 0;
+    dma->last_length = length;
+    dma->copy.local.process = endpoint->bus->process;
+    dma->copy.local.area = local->area;
+    dma->copy.local.bytes = bytes_at(local, local_offset);
+    dma->copy.remote.bytes = bytes_at(remote, peer_offset);
+    dma->copy.posted_ns = ferry_sim_now(machine);
+    dma->copy.length = length;
+    dma->copy.kind = fetch ? FERRY_SIM_COPY_FETCH : FERRY_SIM_COPY_DELIVER;
+    return dma;
+}
+
+static inline void start_dma(struct sim_endpoint *endpoint, struct sim_dma *dma, bool fetch,
+                             uint32_t late)
+{
+    struct ferry_sim_bus *bus = endpoint->bus;
+    struct ferry_sim_machine *machine = bus->machine;
+    const struct ferry_sim_copy *copy = &dma->copy;
+
     ferry_list_append(&endpoint->dmas, &dma->link);
     ferry_sim_timer_set(&machine->scheduler, &dma->timer,
-                        ferry_sim_wire_book(wire, copy->posted_ns, copy->length) +
-                            bus->listener->model.latency_ns + fate->late);
+                        ferry_sim_wire_book(bus->wires[fetch], copy->posted_ns, copy->length) +
+                            bus->model.latency_ns + late);
     if (copy->local.area)
         machine->watcher.begin(copy->local.area, copy->local.bytes, copy->length, copy->kind,
                                fetch);
-    if (dma->pieces.early_length)
-        move(dma, dma->pieces.early_offset, dma->pieces.early_length);
 }
 
-int ferry_sim_dma(struct ferry_bus *bus, struct ferry_bus_endpoint *handle,
-                  enum ferry_bus_direction direction, uint64_t local_offset, uint64_t peer_offset,
-                  uint32_t length)
+/* All that ferry_sim_dma leaves out for the sake of speed. */
+static __attribute__((noinline)) int dma_with_care(struct ferry_bus *bus,
+                                                   struct ferry_bus_endpoint *handle, bool fetch,
+                                                   uint64_t local_offset, uint64_t peer_offset,
+                                                   uint32_t length)
 {
     struct sim_endpoint *endpoint = sim_endpoint(bus, handle, "dma");
     struct ferry_sim_process *process = sim_bus(bus)->process;
-    struct ferry_sim_machine *machine = process->machine;
-    const bool fetch = direction == FERRY_BUS_FROM_PEER;
-    struct span local;
-    struct span remote;
-    struct sim_dma *dma;
-    int error;
 
     if (!endpoint)
         return -EINVAL;
@@ -327,30 +314,54 @@ int ferry_sim_dma(struct ferry_bus *bus, struct ferry_bus_endpoint *handle,
         return ferry_sim_misuse(process, "bad length", "queued a DMA of no bytes");
     if (endpoint->reset)
         return -ECONNRESET;
-    error = locate(endpoint, endpoint, "dma", local_offset, length, fetch, &local);
-    if (!error)
-        error = locate(endpoint, endpoint->peer, "dma", peer_offset, length, !fetch, &remote);
-    if (error)
+
+    const struct sim_window *local = window_at(endpoint, local_offset);
+    const struct sim_window *remote = window_at(endpoint->peer, peer_offset);
+    int error = judge(endpoint, "dma", local, local_offset, length, fetch);
+
+    if (error == 0)
+        error = judge(endpoint, "dma", remote, peer_offset, length, !fetch);
+    if (error != 0)
         return error;
 
-    dma = ferry_sim_stock_take(machine, &machine->dmas, sizeof(*dma));
-    dma->stray = local.stray || remote.stray;
-    dma->local = local.window;
-    dma->remote = remote.window;
-    dma->copy.local.process = process;
-    dma->copy.local.area = local.window->area;
-    dma->copy.local.bytes = local.bytes;
-    dma->copy.remote.process = endpoint->peer->bus->process;
-    dma->copy.remote.area = NULL;
-    dma->copy.remote.bytes = remote.bytes;
-    dma->copy.posted_ns = ferry_sim_now(machine);
-    dma->copy.length = length;
-    dma->copy.kind = fetch ? FERRY_SIM_COPY_FETCH : FERRY_SIM_COPY_DELIVER;
-    if (refuses(endpoint, &dma->copy)) {
-        ferry_sim_stock_give(&machine->dmas, dma);
+    struct sim_dma *dma =
+        dma_new(endpoint, fetch, local, local_offset, remote, peer_offset, length);
+    const struct ferry_sim_subject subject = {FERRY_SIM_DO_DMA, endpoint->connector, &dma->copy, 0};
+    const struct ferry_sim_fate *fate =
+        ferry_sim_gate_pass(&endpoint->dma_gate, &endpoint->entity, &subject, process);
+
+    if (!fate) {
+        ferry_sim_stock_give(&process->machine->dmas, dma);
         return -EAGAIN;
     }
-    start_dma(endpoint, dma);
+
+    const struct ferry_sim_pieces pieces = ferry_sim_cut(fate, length);
+
+    dma->last_offset = pieces.last_offset;
+    dma->last_length = pieces.last_length;
+    start_dma(endpoint, dma, fetch, fate->late);
+    if (pieces.early_length)
+        move(dma, pieces.early_offset, pieces.early_length);
+    return 0;
+}
+
+int ferry_sim_dma(struct ferry_bus *bus, struct ferry_bus_endpoint *handle,
+                  enum ferry_bus_direction direction, uint64_t local_offset, uint64_t peer_offset,
+                  uint32_t length)
+{
+    struct sim_endpoint *endpoint = FERRY_CONTAINER(handle, struct sim_endpoint, base);
+    const struct sim_window *local = window_at(endpoint, local_offset);
+    const struct sim_window *remote = window_at(endpoint->peer, peer_offset);
+    const bool fetch = direction == FERRY_BUS_FROM_PEER;
+    uint32_t late;
+
+    if (endpoint->reset || endpoint->bus != sim_bus(bus) || !length ||
+        !is_open(local, local_offset, length, fetch) ||
+        !is_open(remote, peer_offset, length, !fetch) ||
+        !ferry_sim_only_late(&endpoint->entity, &late))
+        return dma_with_care(bus, handle, fetch, local_offset, peer_offset, length);
+    start_dma(endpoint, dma_new(endpoint, fetch, local, local_offset, remote, peer_offset, length),
+              fetch, late);
     return 0;
 }
 
@@ -359,8 +370,9 @@ int ferry_sim_fence(struct ferry_bus *bus, struct ferry_bus_endpoint *handle, ui
     struct sim_endpoint *endpoint = sim_endpoint(bus, handle, "fence");
     struct ferry_sim_process *process = sim_bus(bus)->process;
     struct ferry_sim_machine *machine = process->machine;
-    const uint64_t due_ns = ferry_sim_now(machine) + sim_bus(bus)->listener->model.latency_ns;
+    const uint64_t due_ns = ferry_sim_now(machine) + sim_bus(bus)->model.latency_ns;
     struct sim_dma *fence;
+    uint32_t late;
 
     if (!endpoint)
         return -EINVAL;
@@ -370,18 +382,22 @@ int ferry_sim_fence(struct ferry_bus *bus, struct ferry_bus_endpoint *handle, ui
                                 endpoint->last_ticket);
     if (endpoint->reset)
         return -ECONNRESET;
-    if (!endpoint->fence_gate.held)
-        ferry_sim_decide(machine, &endpoint->entity, FERRY_SIM_DO_FENCE, endpoint->connector,
-                         due_ns, &endpoint->fence_gate.fate);
-    if (ferry_sim_gate_refuses(&endpoint->fence_gate, process))
-        return -EAGAIN;
+    if (endpoint->entity.plain) {
+        late = ferry_sim_jitter(ferry_sim_entity_step(&endpoint->entity));
+    } else {
+        const struct ferry_sim_subject subject = {FERRY_SIM_DO_FENCE, endpoint->connector, NULL, 0};
+
+        if (!ferry_sim_gate_pass(&endpoint->fence_gate, &endpoint->entity, &subject, process))
+            return -EAGAIN;
+        late = endpoint->fence_gate.fate.late;
+    }
 
     fence = ferry_sim_stock_take(machine, &machine->dmas, sizeof(*fence));
     fence->timer.fire = fence_falls_due;
     fence->endpoint = endpoint;
     fence->fence = true;
     fence->ticket = ticket;
-    fence->due_ns = due_ns + endpoint->fence_gate.fate.late;
+    fence->due_ns = due_ns + late;
     endpoint->last_ticket = ticket;
     endpoint->bus->fences_pending++;
     if (ferry_list_empty(&endpoint->dmas))
@@ -409,11 +425,13 @@ bool ferry_sim_bus_await_fence(struct ferry_sim_bus *bus,
 }
 
 static int locate_copy(struct ferry_bus *bus, struct ferry_bus_endpoint *handle, bool put,
-                       uint64_t peer_offset, uint32_t length, struct span *span)
+                       uint64_t peer_offset, uint32_t length, uint8_t **bytes)
 {
     const char *call = put ? "put" : "get";
     const struct sim_endpoint *endpoint = sim_endpoint(bus, handle, call);
     struct ferry_sim_process *process = sim_bus(bus)->process;
+    const struct sim_window *window;
+    int error;
 
     if (!endpoint)
         return -EINVAL;
@@ -426,29 +444,31 @@ static int locate_copy(struct ferry_bus *bus, struct ferry_bus_endpoint *handle,
     ferry_sim_note(process->machine, process, put ? FERRY_SIM_COPY_DELIVER : FERRY_SIM_COPY_FETCH,
                    length);
     process->machine->payloads++;
-    return locate(endpoint, endpoint->peer, call, peer_offset, length, put, span);
+    window = window_at(endpoint->peer, peer_offset);
+    error = judge(endpoint, call, window, peer_offset, length, put);
+    if (error == 0)
+        *bytes = bytes_at(window, peer_offset);
+    return error;
 }
 
 int ferry_sim_put(struct ferry_bus *bus, struct ferry_bus_endpoint *handle, uint64_t peer_offset,
                   const uint8_t *bytes, uint32_t length)
 {
-    struct span span;
-    const int error = locate_copy(bus, handle, true, peer_offset, length, &span);
+    uint8_t *place = NULL;
+    const int error = locate_copy(bus, handle, true, peer_offset, length, &place);
 
-    if (!error && !span.stray)
-        memmove(span.bytes, bytes, length);
+    if (!error)
+        memmove(place, bytes, length);
     return error;
 }
 
 int ferry_sim_get(struct ferry_bus *bus, struct ferry_bus_endpoint *handle, uint64_t peer_offset,
                   uint8_t *bytes, uint32_t length)
 {
-    struct span span;
-    const int error = locate_copy(bus, handle, false, peer_offset, length, &span);
+    uint8_t *place = NULL;
+    const int error = locate_copy(bus, handle, false, peer_offset, length, &place);
 
-    if (!error && span.stray)
-        memset(bytes, 0, length);
-    else if (!error)
-        memmove(bytes, span.bytes, length);
+    if (!error)
+        memmove(bytes, place, length);
     return error;
 }

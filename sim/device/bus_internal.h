@@ -18,8 +18,8 @@ struct sim_window {
     struct ferry_sim_area *area;
     uint8_t *start;
     uint64_t length;
-    uint32_t lead; /* Bytes of its first page that lie before `start`. */
-    bool writable;
+    uint64_t writable_length; /* That, or 0. */
+    uint32_t lead;            /* Bytes of its first page that lie before `start`. */
 };
 
 struct sim_endpoint {
@@ -60,9 +60,10 @@ struct ferry_sim_bus {
     struct ferry_bus base;
     struct ferry_sim_machine *machine;
     struct ferry_sim_process *process;
-    struct ferry_sim_bus *listener; /* Itself, if it is one. It has the model and the wires. */
+    struct ferry_sim_bus *listener; /* Itself, if it is one. */
     struct ferry_sim_bus_model model;
-    struct ferry_sim_wire wires[2]; /* Towards the listener, and away. */
+    struct ferry_sim_wire own_wires[2];
+    struct ferry_sim_wire *wires[2]; /* The listener's, away from here and towards here. */
     struct ferry_list endpoints;
     struct ferry_list eventful;
     bool armed;

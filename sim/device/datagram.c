@@ -65,7 +65,7 @@ static void arrive(struct ferry_sim_timer *timer)
     copy.remote.process = target->process;
     ferry_sim_stock_give(&machine->packets, packet);
     ferry_sim_moved(machine, &copy);
-    ferry_sim_adapter_report(target, receive);
+    sim_adapter_report(target, receive);
 }
 
 static struct sim_packet *packet_new(struct ferry_sim_machine *machine)
@@ -141,7 +141,7 @@ static void sends_fall_due(struct ferry_sim_timer *timer)
         sim_queue_pop(&adapter->datagram_sends);
         if (send->packet)
             launch(send->packet, send->buffer);
-        ferry_sim_adapter_report(adapter, send);
+        sim_adapter_report(adapter, send);
     }
     if (send)
         ferry_sim_timer_set(scheduler, timer, send->due_ns);
@@ -164,11 +164,11 @@ void ferry_sim_datagrams_flush(struct ferry_sim_adapter *adapter)
         if (posted->packet)
             drop(posted->packet);
         posted->event.status = FERRY_FABRIC_FLUSHED;
-        ferry_sim_adapter_report(adapter, posted);
+        sim_adapter_report(adapter, posted);
     }
     while ((posted = sim_queue_pop(&adapter->datagram_receives))) {
         posted->event.status = FERRY_FABRIC_FLUSHED;
-        ferry_sim_adapter_report(adapter, posted);
+        sim_adapter_report(adapter, posted);
     }
 }
 
@@ -250,6 +250,7 @@ int ferry_sim_datagram_send(struct ferry_fabric *fabric, const struct ferry_rout
     struct ferry_sim_adapter *adapter = sim_adapter(fabric);
     struct ferry_sim_machine *machine = adapter->machine;
     struct ferry_sim_gate *gate = &adapter->datagram_gate;
+    const struct ferry_sim_subject subject = {FERRY_SIM_DO_DATAGRAM, adapter->process, NULL, 0};
     struct sim_route *route = (struct sim_route *)handle;
     const uint64_t now_ns = ferry_sim_now(machine);
     struct sim_completion *send;
@@ -259,12 +260,9 @@ int ferry_sim_datagram_send(struct ferry_fabric *fabric, const struct ferry_rout
         return -EINVAL;
     if (adapter->lost || adapter->severed)
         return -ENODEV;
-    if (!gate->held)
-        ferry_sim_decide(machine, &adapter->datagram_entity, FERRY_SIM_DO_DATAGRAM,
-                         adapter->process, now_ns, &gate->fate);
-    if (ferry_sim_gate_refuses(gate, adapter->process))
+    if (!ferry_sim_gate_pass(gate, &adapter->datagram_entity, &subject, adapter->process))
         return -EAGAIN;
-    if (ferry_sim_adapter_promise(adapter, 1) != 0)
+    if (sim_adapter_promise(adapter, 1) != 0)
         return -EINVAL;
 
     packet = packet_new(machine);
@@ -315,7 +313,7 @@ int ferry_sim_datagram_receive(struct ferry_fabric *fabric, uint64_t id, uint8_t
                                 adapter->queues.datagram_depth);
     if (adapter->lost)
         return -ENODEV;
-    if (ferry_sim_adapter_promise(adapter, 1) != 0)
+    if (sim_adapter_promise(adapter, 1) != 0)
         return -EINVAL;
     receive = sim_completion_new(adapter, FERRY_FABRIC_DATAGRAM_RECEIVED);
     receive->event.id = id;

@@ -5,7 +5,7 @@
 #include "core/bytes.h"
 
 enum {
-    JITTER_NS = 4096,
+    JITTER_NS = 1 << FERRY_SIM_JITTER_BITS,
     BURST_NS = 32768,
     REFUSALS_MAX = 8, /* So that even a certain refusal ends. */
     REPLAY_DISTANCE = 64,
@@ -34,7 +34,7 @@ static inline uint32_t policy_delay(const struct ferry_sim_odds *odds,
     case FERRY_SIM_UNIFORM:
         if (entity->starved)
             return long_delay(odds, entity);
-        late = (uint32_t)bits & (JITTER_NS - 1);
+        late = ferry_sim_jitter(bits);
         break;
     case FERRY_SIM_BURSTS:
         late = (uint32_t)(entity->phase_ns - due_ns) & (BURST_NS - 1);
@@ -65,12 +65,20 @@ static uint32_t garbage(const struct ferry_sim_odds *odds, struct ferry_sim_enti
     return (uint32_t)ferry_random_next(&entity->random) | 1;
 }
 
-static inline void draw_transfer(const struct ferry_sim_odds *odds, enum ferry_sim_action action,
-                                 uint64_t bits, uint32_t length, struct ferry_sim_fate *fate)
+bool ferry_sim_odds_plain(const struct ferry_sim_odds *odds)
 {
+    return odds->policy == FERRY_SIM_UNIFORM && odds->longest_delay_ns >= JITTER_NS &&
+           !odds->delay && !odds->refusal;
+}
+
+void ferry_sim_fate_twist(const struct ferry_sim_odds *odds, struct ferry_sim_entity *entity,
+                          enum ferry_sim_action action, uint32_t length,
+                          struct ferry_sim_fate *fate)
+{
+    const uint64_t bits = ferry_random_next(&entity->random);
     const uint32_t jitter = ferry_min32(2 * JITTER_NS, odds->longest_delay_ns);
 
-    switch ((bits >> 16) & 15) {
+    switch (bits & 7) {
     case 0:
         fate->head_first = length ? 1 + scale(bits >> 32, length) : 0;
         break;
@@ -88,7 +96,7 @@ static inline void draw_transfer(const struct ferry_sim_odds *odds, enum ferry_s
     default:
         break;
     }
-    if (action == FERRY_SIM_DO_WORK && ((bits >> 20) & 3) == 0)
+    if (action == FERRY_SIM_DO_WORK && ((bits & 7) > 4 || (bits & 24) == 0))
         fate->late_report = scale(bits >> 48, 4 * jitter);
 }
 
@@ -164,11 +172,11 @@ void ferry_sim_fate_draw(const struct ferry_sim_odds *odds, struct ferry_sim_ent
         return;
     }
     if (odds->policy != FERRY_SIM_IN_ORDER) {
-        const uint64_t bits = ferry_random_next(&entity->random);
+        const uint64_t bits = ferry_sim_entity_step(entity);
 
         fate->late = policy_delay(odds, entity, due_ns, bits);
-        if (action <= FERRY_SIM_DO_DMA)
-            draw_transfer(odds, action, bits, length, fate);
+        if (action <= FERRY_SIM_DO_DMA && ferry_sim_is_odd(bits))
+            ferry_sim_fate_twist(odds, entity, action, length, fate);
     }
     if (odds->delay | odds->refusal | entity->hostile | (action == FERRY_SIM_DO_DATAGRAM))
         draw_faults(odds, entity, action, fate);

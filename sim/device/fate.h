@@ -83,7 +83,37 @@ struct ferry_sim_entity {
     uint32_t phase_ns; /* Of its bursts. */
     bool starved;
     bool hostile;
+    bool plain; /* Nothing but the uniform policy bears on it. */
 };
+
+enum {
+    FERRY_SIM_JITTER_BITS = 12,
+    /* Of 64 transfers, this many are cut, overtaken or reported late. */
+    FERRY_SIM_ODD_TRANSFERS = 16,
+};
+
+bool ferry_sim_odds_plain(const struct ferry_sim_odds *odds);
+
+/* The commonest draw, at the cost of one multiplication. Only its upper half is random enough. */
+static inline uint64_t ferry_sim_entity_step(struct ferry_sim_entity *entity)
+{
+    return entity->random.state = entity->random.state * UINT64_C(0xd1342543de82ef95) + 1;
+}
+
+static inline uint32_t ferry_sim_jitter(uint64_t bits)
+{
+    return (uint32_t)(bits >> (64 - FERRY_SIM_JITTER_BITS));
+}
+
+static inline bool ferry_sim_is_odd(uint64_t bits)
+{
+    return ((bits >> 40) & 63) < FERRY_SIM_ODD_TRANSFERS;
+}
+
+/* Adds to a fate how a transfer is cut, overtaken or reported late. */
+void ferry_sim_fate_twist(const struct ferry_sim_odds *odds, struct ferry_sim_entity *entity,
+                          enum ferry_sim_action action, uint32_t length,
+                          struct ferry_sim_fate *fate);
 
 /* `due_ns` is when the nominal course would end, and `length` the bytes that it moves. */
 void ferry_sim_fate_draw(const struct ferry_sim_odds *odds, struct ferry_sim_entity *entity,

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "core/bytes.h"
 #include "os/text.h"
 
 void ferry_sim_machine_init(struct ferry_sim_machine *machine, struct ferry_arena *arena,
@@ -28,6 +29,7 @@ void ferry_sim_process_init(struct ferry_sim_process *process, struct ferry_sim_
     memset(process, 0, sizeof(*process));
     process->machine = machine;
     process->number = number;
+    process->mark = (uint64_t)number << 8;
     ferry_string_copy(process->name, sizeof(process->name), name);
     ferry_sim_entity_init(&process->calls, process, FERRY_SIM_PART_PROCESSOR);
 }
@@ -41,6 +43,8 @@ void ferry_sim_entity_init(struct ferry_sim_entity *entity, struct ferry_sim_pro
     entity->phase_ns = (uint32_t)ferry_random_next(&entity->random);
     entity->starved = process->starved & part;
     entity->hostile = process->hostile & part;
+    entity->plain = ferry_sim_odds_plain(&process->machine->odds) && !entity->starved &&
+                    !entity->hostile && !process->machine->watcher.decide;
 }
 
 void *ferry_sim_allocate(struct ferry_sim_machine *machine, size_t size)
@@ -72,18 +76,45 @@ void *ferry_sim_grow(struct ferry_sim_machine *machine, void *items, size_t item
 uint64_t ferry_sim_digest(struct ferry_sim_machine *machine)
 {
     if (machine->history_count) {
-        machine->digest =
-            XXH64(machine->history, machine->history_count * sizeof(uint64_t), machine->digest);
+        machine->digest = XXH3_64bits_withSeed(
+            machine->history, machine->history_count * sizeof(uint64_t), machine->digest);
         machine->history_count = 0;
     }
     return machine->digest;
 }
 
+void ferry_sim_decide(struct ferry_sim_entity *entity, const struct ferry_sim_subject *subject,
+                      uint64_t due_ns, struct ferry_sim_fate *fate)
+{
+    struct ferry_sim_machine *machine = subject->process->machine;
+
+    ferry_sim_fate_draw(&machine->odds, entity, subject->action, due_ns,
+                        subject->copy ? subject->copy->length : 0, fate);
+    if (machine->watcher.decide)
+        machine->watcher.decide(machine, subject, fate);
+}
+
+const struct ferry_sim_fate *ferry_sim_gate_pass(struct ferry_sim_gate *gate,
+                                                 struct ferry_sim_entity *entity,
+                                                 const struct ferry_sim_subject *subject,
+                                                 struct ferry_sim_process *caller)
+{
+    if (!gate->held)
+        ferry_sim_decide(entity, subject, ferry_sim_now(caller->machine), &gate->fate);
+    gate->held = gate->fate.refused != 0;
+    if (!gate->held)
+        return &gate->fate;
+    gate->fate.refused--;
+    caller->refusals++;
+    return NULL;
+}
+
 bool ferry_sim_call_fails(struct ferry_sim_process *process, enum ferry_sim_action action)
 {
+    const struct ferry_sim_subject subject = {action, process, NULL, 0};
     struct ferry_sim_fate fate;
 
-    ferry_sim_decide(process->machine, &process->calls, action, process, 0, &fate);
+    ferry_sim_decide(&process->calls, &subject, 0, &fate);
     if (fate.failed) {
         const struct ferry_sim_incident_report report = {FERRY_SIM_CALL_FAILED, process, NULL, 0,
                                                          ferry_sim_action_word(action)};
@@ -95,8 +126,8 @@ bool ferry_sim_call_fails(struct ferry_sim_process *process, enum ferry_sim_acti
 
 void ferry_sim_wire_init(struct ferry_sim_wire *wire, uint64_t bandwidth)
 {
-    wire->free_ps = 0;
-    wire->cost = bandwidth ? (UINT64_C(1000000000000) << 16) / bandwidth : 0;
+    wire->free_ns = 0;
+    wire->cost = bandwidth ? ferry_min64((UINT64_C(1000000000) << 16) / bandwidth, UINT32_MAX) : 0;
 }
 
 int ferry_sim_misuse(struct ferry_sim_process *process, const char *rule, const char *format, ...)

@@ -33,6 +33,7 @@ struct ferry_sim_process {
     struct ferry_sim_machine *machine;
     /* A device that was armed has a new event. May be NULL. */
     void (*signal)(struct ferry_sim_process *process);
+    uint64_t mark; /* Its part of each note. */
     uint32_t number;
     uint32_t starved; /* Bits of enum ferry_sim_part, as is */
     uint32_t hostile; /* this. */
@@ -64,7 +65,6 @@ struct ferry_sim_copy {
     struct ferry_sim_end remote;
     uint64_t posted_ns;
     uint32_t length;
-    uint32_t tag; /* The watcher's to set in `decide`. */
     enum ferry_sim_copy_kind kind;
     bool immediate;
 };
@@ -73,7 +73,7 @@ struct ferry_sim_copy {
 struct ferry_sim_subject {
     enum ferry_sim_action action;
     struct ferry_sim_process *process; /* On the bus, the one that connected. */
-    struct ferry_sim_copy *copy;       /* For WORK and DMA. */
+    const struct ferry_sim_copy *copy; /* For WORK and DMA. */
     uint32_t qp_number;                /* For WORK. */
 };
 
@@ -87,6 +87,7 @@ enum ferry_sim_incident {
     FERRY_SIM_UNREACHABLE,      /* Retries ran out. */
     FERRY_SIM_PATH_MISMATCH,    /* The two ends of a queue pair disagree. */
     FERRY_SIM_PEER_NOT_READY,   /* Work was posted before the other end had connected. */
+    FERRY_SIM_TOO_MANY_READS,   /* More than the adapter's `read_limit`. */
     FERRY_SIM_OUTSIDE_WINDOW,   /* A bus call got -ENXIO or -EPERM. */
     FERRY_SIM_STRAY,            /* It reached into a window's pages, beyond what was opened. */
 };
@@ -119,16 +120,17 @@ struct ferry_sim_watcher {
                        uint32_t number, uint8_t *bytes, uint32_t length, uint32_t *immediate);
     /* A transfer's last byte has moved. */
     void (*moved)(struct ferry_sim_machine *machine, const struct ferry_sim_copy *copy);
-    /* A read was posted, and is the `pending`th of its queue pair whose bytes are still to come. */
-    void (*reading)(struct ferry_sim_process *process, uint32_t qp_number, uint32_t pending);
 
-    /* Asked at each registration and window. Transfers are reported to the next two only if it
+    /* Asked at each registration and window. Transfers are reported to the next three only if it
      * returns an area: the local end from post to last byte, a remote end piece by piece. */
     struct ferry_sim_area *(*area)(struct ferry_sim_process *process, const uint8_t *start);
     void (*begin)(struct ferry_sim_area *area, const uint8_t *bytes, uint32_t length,
                   enum ferry_sim_copy_kind kind, bool fills);
     void (*end)(struct ferry_sim_area *area, const uint8_t *bytes, uint32_t length, bool fills,
                 bool completed);
+    /* Both at one instant. */
+    void (*touch)(struct ferry_sim_area *area, const uint8_t *bytes, uint32_t length,
+                  enum ferry_sim_copy_kind kind, bool fills);
 };
 
 /* Objects of one size that come and go with traffic. Their contents are not cleared. */
@@ -140,8 +142,8 @@ struct ferry_sim_stock {
 
 /* A link or a bus, in one direction. */
 struct ferry_sim_wire {
-    uint64_t free_ps;
-    uint64_t cost; /* Of a byte, in 1/65536 ps. */
+    uint64_t free_ns;
+    uint64_t cost; /* Of a byte, in 1/65536 ns; below 2^32. */
 };
 
 struct ferry_sim_machine {
@@ -163,7 +165,7 @@ struct ferry_sim_machine {
     struct ferry_sim_stock messages;
 
     uint64_t digest;
-    uint32_t history_count;
+    uint64_t history_count;
     uint64_t history[FERRY_SIM_DIGEST_BATCH];
     struct ferry_sim_scheduler scheduler;
 };
@@ -175,7 +177,7 @@ void ferry_sim_machine_init(struct ferry_sim_machine *machine, struct ferry_aren
 /* `number` is its own among the machine's processes. */
 void ferry_sim_process_init(struct ferry_sim_process *process, struct ferry_sim_machine *machine,
                             uint32_t number, const char *name);
-/* Gives the entity the process's next stream. */
+/* Gives the entity the process's next stream. The odds may only become milder afterwards. */
 void ferry_sim_entity_init(struct ferry_sim_entity *entity, struct ferry_sim_process *process,
                            enum ferry_sim_part part);
 
@@ -218,12 +220,10 @@ static inline void ferry_sim_note(struct ferry_sim_machine *machine,
                                   const struct ferry_sim_process *process, uint8_t what,
                                   uint32_t value)
 {
-    uint64_t *record = &machine->history[machine->history_count];
-
-    record[0] = ferry_sim_now(machine);
-    record[1] = (uint64_t)value << 32 | process->number << 8 | what;
-    machine->history_count += 2;
-    if (machine->history_count == FERRY_SIM_DIGEST_BATCH)
+    /* One word for each event. The odd factor keeps times from cancelling the other fields. */
+    machine->history[machine->history_count] =
+        ferry_sim_now(machine) * 0x2545f491 + ((uint64_t)value << 32) + process->mark + what;
+    if (__builtin_expect(++machine->history_count == FERRY_SIM_DIGEST_BATCH, 0))
         ferry_sim_digest(machine);
 }
 
@@ -234,17 +234,21 @@ enum ferry_sim_noted {
     FERRY_SIM_NOTED_USER = 64,
 };
 
-static inline void ferry_sim_decide(struct ferry_sim_machine *machine,
-                                    struct ferry_sim_entity *entity, enum ferry_sim_action action,
-                                    struct ferry_sim_process *process, uint64_t due_ns,
-                                    struct ferry_sim_fate *fate)
-{
-    ferry_sim_fate_draw(&machine->odds, entity, action, due_ns, 0, fate);
-    if (machine->watcher.decide) {
-        const struct ferry_sim_subject subject = {action, process, NULL, 0};
+/* Draws the fate of `subject`, and shows it to the watcher. */
+void ferry_sim_decide(struct ferry_sim_entity *entity, const struct ferry_sim_subject *subject,
+                      uint64_t due_ns, struct ferry_sim_fate *fate);
 
-        machine->watcher.decide(machine, &subject, fate);
-    }
+/* The same for an action that can only be late. */
+static inline uint32_t ferry_sim_lateness(struct ferry_sim_entity *entity,
+                                          enum ferry_sim_action action,
+                                          struct ferry_sim_process *process, uint64_t due_ns)
+{
+    struct ferry_sim_fate fate;
+
+    if (entity->plain)
+        return ferry_sim_jitter(ferry_sim_entity_step(entity));
+    ferry_sim_decide(entity, &(struct ferry_sim_subject){action, process, NULL, 0}, due_ns, &fate);
+    return fate.late;
 }
 
 /* Whether this call is fated to fail. If so, the watcher has been told. */
@@ -253,20 +257,28 @@ bool ferry_sim_call_fails(struct ferry_sim_process *process, enum ferry_sim_acti
 /* Holds the fate of a call from its first refusal until it is let through. */
 struct ferry_sim_gate {
     struct ferry_sim_fate fate;
-    uint32_t tag;
     bool held;
 };
 
-/* Call with the fate drawn, or still held. */
-static inline bool ferry_sim_gate_refuses(struct ferry_sim_gate *gate,
-                                          struct ferry_sim_process *caller)
+/* Decides the fate of a call, unless an earlier try has. Returns it, or NULL to have the call say
+ * "try again"; it is valid until the gate is next used. */
+const struct ferry_sim_fate *ferry_sim_gate_pass(struct ferry_sim_gate *gate,
+                                                 struct ferry_sim_entity *entity,
+                                                 const struct ferry_sim_subject *subject,
+                                                 struct ferry_sim_process *caller);
+
+/* A short cut for most transfers of a plain entity, which are only late: returns true, with what
+ * ferry_sim_gate_pass would have drawn. Otherwise draws nothing. */
+static inline bool ferry_sim_only_late(struct ferry_sim_entity *entity, uint32_t *late)
 {
-    gate->held = gate->fate.refused != 0;
-    if (gate->held) {
-        gate->fate.refused--;
-        caller->refusals++;
-    }
-    return gate->held;
+    struct ferry_sim_entity ahead = {.random = entity->random};
+    const uint64_t bits = ferry_sim_entity_step(&ahead);
+
+    if (!entity->plain || ferry_sim_is_odd(bits))
+        return false;
+    entity->random = ahead.random;
+    *late = ferry_sim_jitter(bits);
+    return true;
 }
 
 /* The piece of a transfer that its fate moves at once, and the rest. */
@@ -300,11 +312,9 @@ void ferry_sim_wire_init(struct ferry_sim_wire *wire, uint64_t bandwidth);
 static inline uint64_t ferry_sim_wire_book(struct ferry_sim_wire *wire, uint64_t start_ns,
                                            uint32_t length)
 {
-    const uint64_t start_ps = start_ns * 1000;
-    const uint64_t cost_ps = (wire->cost >> 16) * length + (((wire->cost & 0xffff) * length) >> 16);
-
-    wire->free_ps = (wire->free_ps > start_ps ? wire->free_ps : start_ps) + cost_ps;
-    return wire->free_ps / 1000;
+    wire->free_ns = (wire->free_ns > start_ns ? wire->free_ns : start_ns) +
+                    ((wire->cost * length + 0x8000) >> 16);
+    return wire->free_ns;
 }
 
 static inline void ferry_sim_moved(struct ferry_sim_machine *machine,

@@ -16,7 +16,7 @@ static void report(struct sim_qp *qp, enum ferry_fabric_event_kind kind)
 
     completion->event.qp_number = qp->base.number;
     completion->qp = qp;
-    ferry_sim_adapter_report(qp->adapter, completion);
+    sim_adapter_report(qp->adapter, completion);
 }
 
 void ferry_sim_qp_announce(struct sim_qp *qp)
@@ -88,8 +88,10 @@ int ferry_sim_qp_create(struct ferry_fabric *fabric, struct ferry_domain *domain
 
     qp = ferry_sim_allocate(machine, sizeof(*qp));
     qp->adapter = adapter;
+    qp->machine = machine;
     qp->domain = FERRY_CONTAINER(domain, struct sim_domain, base);
     qp->domain->users++;
+    qp->peer_port = adapter->port;
     qp->depth = send_depth;
     qp->slot = ferry_sim_table_add(machine, &adapter->qps, qp);
     qp->serial = ++machine->qp_serial;
@@ -174,6 +176,7 @@ int ferry_sim_qp_connect(struct ferry_fabric *fabric, struct ferry_qp *handle,
     if (ferry_sim_call_fails(adapter->process, FERRY_SIM_DO_CONNECT))
         return -ENOMEM;
     qp->peer = peer;
+    qp->peer_port = (peer ? peer->adapter : adapter)->port;
     qp->path = *path;
     qp->retries_left = path->retries;
     qp->rnr_retries_left = path->rnr_retries;
@@ -196,7 +199,6 @@ void ferry_sim_qp_fail(struct ferry_fabric *fabric, struct ferry_qp *handle)
     const struct ferry_sim_incident_report failing = {FERRY_SIM_QP_FAILING, adapter->process, NULL,
                                                       handle->number, NULL};
     const uint64_t due_ns = ferry_sim_now(machine) + adapter->port->latency_ns;
-    struct ferry_sim_fate fate;
 
     if (!qp)
         return;
@@ -208,8 +210,9 @@ void ferry_sim_qp_fail(struct ferry_fabric *fabric, struct ferry_qp *handle)
     /* Until it is drained it carries on as before, which is the worst that a device may do. */
     qp->failing = true;
     ferry_sim_incident(&failing);
-    ferry_sim_decide(machine, &qp->entity, FERRY_SIM_DO_DRAIN, adapter->process, due_ns, &fate);
-    ferry_sim_timer_set(&machine->scheduler, &qp->state_timer, due_ns + fate.late);
+    ferry_sim_timer_set(
+        &machine->scheduler, &qp->state_timer,
+        due_ns + ferry_sim_lateness(&qp->entity, FERRY_SIM_DO_DRAIN, adapter->process, due_ns));
 }
 
 void ferry_sim_qp_destroy(struct ferry_fabric *fabric, struct ferry_qp *handle)
@@ -222,7 +225,7 @@ void ferry_sim_qp_destroy(struct ferry_fabric *fabric, struct ferry_qp *handle)
     if ((qp->connected || qp->failing) && !qp->drained)
         adapter->abandoned = true;
     ferry_sim_work_flush(qp, false);
-    ferry_sim_work_retire(qp, NULL);
+    sim_work_retire(qp, NULL);
     ferry_sim_timer_cancel(&adapter->machine->scheduler, &qp->state_timer);
     ferry_sim_table_remove(&adapter->qps, qp->slot);
     qp->state = SIM_QP_GONE;

@@ -64,8 +64,8 @@ static int open_fabric(struct ferry_fabric_rig *rig, unsigned side, struct ferry
                        struct ferry_error *error)
 {
     struct ferry_sim_rig *sim = of_fabric_rig(rig);
-    const struct ferry_sim_adapter_setup setup = {&sim->processes[side], &sim->ports[side],
-                                                  sim->limits, side, sim->quirks};
+    const struct ferry_sim_adapter_setup setup = {
+        &sim->processes[side], &sim->ports[side], sim->limits, side, sim->quirks, 0};
 
     (void)error;
     *fabric = ferry_sim_adapter_fabric(ferry_sim_adapter_open(&setup));

@@ -123,8 +123,11 @@ static void test_agrees_with_a_flag_for_each_byte(void **state)
         const uint32_t offset = ferry_random_below(&random, (round % 2 ? SIZE : 3000) - length + 1);
         const bool fills = !staged[offset];
         const bool legal = !memchr(staged + offset, fills, length);
+        const struct ferry_overlap_use use = {0, offset, length, FERRY_OVERLAP_BUS_DMA, fills};
 
-        assert_int_equal(begin(fills, offset, length), legal ? 0 : -EEXIST);
+        assert_int_equal(
+            (round % 3 ? ferry_overlap_begin : ferry_overlap_touch)(pool, &use, &clash),
+            legal ? 0 : -EEXIST);
         clashes += !legal;
         if (legal) {
             end(fills, offset, length);
