@@ -171,7 +171,7 @@ static void visit_channel(const struct ferry_channel *channel, struct ferry_visi
         .id = channel->id,
         .peer_id = channel->peer_id,
         .rank = channel->rank->id,
-        .rank_handle = channel->slot,
+        .rank_handle = channel->has_slot ? channel->slot : UINT32_MAX,
         .label = channel->rank->label,
         .peer_label = channel->peer_label,
         .qp_number = channel->link.qp ? channel->link.qp->number : 0,

@@ -59,7 +59,7 @@ struct ferry_channel_view {
     uint32_t id;
     uint32_t peer_id; /* The other end's id, on its own core. */
     uint32_t rank;
-    uint32_t rank_handle; /* What the rank calls it in its commands. */
+    uint32_t rank_handle; /* What the rank calls it in its commands; UINT32_MAX if nothing yet. */
     uint64_t label;
     uint64_t peer_label;
     uint32_t qp_number;

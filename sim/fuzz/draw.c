@@ -26,7 +26,8 @@ static void draw_cluster(struct draw *draw)
     static const uint8_t shapes[][2] = {{2, 1}, {2, 1}, {2, 1}, {2, 1}, {2, 1}, {3, 1}, {3, 1},
                                         {3, 1}, {2, 2}, {2, 2}, {2, 2}, {1, 2}, {1, 3}, {4, 1}};
     struct ferry_cluster *cluster = &draw->scenario->cluster;
-    const uint8_t *shape = shapes[ferry_random_below(draw->random, sizeof(shapes) / 2)];
+    const uint32_t choices = sizeof(shapes) / 2 - draw->real; /* The last has most processes. */
+    const uint8_t *shape = shapes[ferry_random_below(draw->random, choices)];
 
     cluster->hosts = shape[0];
     cluster->ranks_per_host = shape[1];
@@ -177,6 +178,12 @@ static void draw_pools(struct draw *draw)
     struct ferry_config *config = &draw->scenario->proxy;
 
     draw_pools_of(draw->random, config);
+    /* Several slices at once, and few operations that need none. */
+    if (draw->real && !ferry_one_in(draw->random, 4)) {
+        config->pool_size = draw_lines(draw->random, 12) + 3 * FERRY_SLICE_ALIGNMENT;
+        config->segment_size = (uint32_t)config->pool_size / ferry_roll(draw->random, 2, 3);
+        config->inline_size = ferry_least(config->inline_size, 24);
+    }
     if (!ferry_one_in(draw->random, 200))
         return;
     /* Segments that the device cannot move in one piece. */
@@ -185,14 +192,22 @@ static void draw_pools(struct draw *draw)
     draw->scenario->device.max_transfer = 64 << 10;
 }
 
+/* The tightest queue hides all behind it. With few runs to spend, most leave the pools tightest. */
+static bool keeps_room(struct draw *draw)
+{
+    return draw->real && !ferry_one_in(draw->random, 3);
+}
+
 static void draw_rings(struct draw *draw)
 {
-    draw_rings_of(draw->random, &draw->scenario->proxy);
+    if (!keeps_room(draw))
+        draw_rings_of(draw->random, &draw->scenario->proxy);
 }
 
 static void draw_queues(struct draw *draw)
 {
-    draw_queues_of(draw, &draw->scenario->proxy);
+    if (!keeps_room(draw))
+        draw_queues_of(draw, &draw->scenario->proxy);
 }
 
 /* A busy machine holds real processes back for longer than short timeouts allow. */
@@ -277,6 +292,8 @@ static void draw_sizes(struct draw *draw)
         if (workload->ops == FERRY_WORKLOAD_MESSAGE || several_datagrams <= 24 * segment)
             most = several_datagrams;
     }
+    if (draw->real && most < segment)
+        most = segment + 2;
     workload->size.most = most;
     workload->size.least = ferry_one_in(random, 6) ? most - ferry_least(most, 4) : 0;
     workload->edge_sizes = FERRY_ONE_OF(random, 0, 20, 50, 90) * PERCENT;
@@ -327,7 +344,7 @@ static void draw_load(struct draw *draw)
     struct ferry_scenario_workload *workload = &draw->scenario->workload;
     const uint32_t piece = ferry_least(smallest_segment(draw->scenario), 2048);
     const uint32_t pieces = 1 + (uint32_t)(workload->size.least + workload->size.most) / 2 / piece;
-    const uint32_t work = draw->real ? FERRY_ONE_OF(draw->random, 300, 600)
+    const uint32_t work = draw->real ? FERRY_ONE_OF(draw->random, 200, 400)
                                      : FERRY_ONE_OF(draw->random, 6, 12, 12, 24, 24, 48, 48, 128);
 
     workload->rounds = 1 + work / pieces / operations_in_round(draw->scenario);
@@ -345,6 +362,8 @@ static void draw_schedule(struct draw *draw)
             FERRY_POLICY_BURSTS, FERRY_POLICY_NEWEST_FIRST, FERRY_POLICY_IN_ORDER);
     }
     scenario->faults.delay = FERRY_ONE_OF(draw->random, 0, 2, 5, 10, 30) * PERCENT;
+    if (draw->real)
+        scenario->faults.delay /= 2; /* Each is real time. */
 }
 
 /* What ferry must ride out with no operation failing. */
@@ -378,7 +397,7 @@ static void draw_failures(struct draw *draw)
     const uint32_t count_kinds = sizeof(counts) / sizeof(counts[0]);
     const uint32_t real_kinds = 6; /* The rest take seconds there, or cannot be injected. */
 
-    if (ferry_random_below(random, 100) >= (draw->real ? 15 : 40))
+    if (ferry_random_below(random, 100) >= (draw->real ? 10 : 40))
         return;
     for (uint32_t left = FERRY_ONE_OF(random, 1, 1, 1, 2, 2, 4); left; left--) {
         const uint32_t kind = ferry_random_below(random, draw->real ? real_kinds : count_kinds + 2);

@@ -49,7 +49,7 @@ static bool is_wanted(const struct shrinker *shrinker, const struct ferry_findin
     if (shrinker->wanted.kind == FERRY_FINDING_NONE)
         return finding->kind != FERRY_FINDING_NONE;
     return finding->kind == shrinker->wanted.kind &&
-           (!shrinker->options->same_checker ||
+           (!shrinker->options->same_checker || shrinker->options->runner->real ||
             strcmp(finding->checker, shrinker->wanted.checker) == 0);
 }
 

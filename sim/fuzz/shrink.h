@@ -17,7 +17,7 @@ struct ferry_shrink_options {
      * replaces a finding from real processes only if it fails among them too. */
     const struct ferry_runner *runner;
     uint64_t time_ns;  /* Unless this runs out, the result is a function of the scenario. */
-    bool same_checker; /* Otherwise any finding of the same kind will do. */
+    bool same_checker; /* Otherwise, and on real processes, any finding of the same kind will do. */
     const volatile sig_atomic_t *interrupted; /* May be NULL. Acts as the end of the time. */
 };
 
