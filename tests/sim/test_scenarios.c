@@ -133,7 +133,7 @@ static void test_every_fault_strikes_and_is_survived(void **state)
 static double gigabytes_a_second(const char *bandwidth)
 {
     LOAD(NULL, "workload.pattern=pair", "workload.size=1MiB", "workload.rounds=20",
-         "proxy.pool_size=1MiB", "schedule.policy=in_order", bandwidth);
+         "proxy.pool_size=1MiB", "proxy.ring_entries=64", "schedule.policy=in_order", bandwidth);
     expect_pass(NULL);
     return (double)result.bytes / (double)result.busy_ns;
 }
