@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "backends/ofi/ofi_fabric.h"
 #include "os/memory.h"
@@ -16,6 +17,7 @@ struct ferry_ofi_library ferry_ofi_library;
 
 static struct ferry_error load_error;
 static int load_result;
+static pid_t starter;
 
 static void *open_library(void)
 {
@@ -36,7 +38,6 @@ static void *open_library(void)
 
 static void load(void)
 {
-    struct fi_info *providers = NULL;
     void *library;
 
     /* A cached registration stays open to peers after it is closed. */
@@ -48,18 +49,46 @@ static void load(void)
                                  "cannot load libfabric: %s: install it (libfabric1 on Debian), or "
                                  "add its directory to LD_LIBRARY_PATH",
                                  dlerror());
-        return;
     }
-    /* The first query starts every provider, which is the other half of the cost. */
+}
+
+/* The first query starts every provider, which takes as long as loading. */
+static void start(void)
+{
+    struct fi_info *providers = NULL;
+
+    starter = getpid();
     if (ferry_ofi_library.getinfo(OFI_API_VERSION, NULL, NULL, FI_PROV_ATTR_ONLY, NULL,
                                   &providers) == 0)
         ferry_ofi_library.freeinfo(providers);
 }
 
-int ferry_ofi_load(struct ferry_error *error)
+static int load_once(struct ferry_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, load);
     return load_result < 0 ? ferry_fail(error, load_result, "%s", load_error.message) : 0;
+}
+
+int ferry_ofi_library_start(struct ferry_error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    const int result = load_once(error);
+
+    if (result == 0)
+        pthread_once(&once, start);
+    return result;
+}
+
+bool ferry_ofi_library_is_inherited(void)
+{
+    return starter != getpid();
+}
+
+int ferry_ofi_preload(const char *provider, struct ferry_error *error)
+{
+    const bool tcp = !provider || !provider[0] || strcmp(provider, "tcp") == 0;
+
+    return tcp ? ferry_ofi_library_start(error) : load_once(error);
 }

@@ -15,17 +15,20 @@ struct ferry_ofi_options {
     const char *address;
 };
 
-/* Loads libfabric, as ferry_ofi_open does when it must. That takes a good part of a second, once
- * in a process: call this before forking many. It sets FI_MR_CACHE_MAX_COUNT to 0 in the
- * environment. -ENOENT if the library is missing. */
-int ferry_ofi_load(struct ferry_error *error);
+/* Loading libfabric takes a good part of a second in each process. Before forking many that will
+ * use `provider`, this does as much of it as they can inherit. Like the calls below, it sets
+ * FI_MR_CACHE_MAX_COUNT to 0 in the environment. -ENOENT if the library is missing.
+ *
+ * After either call below, a forked child cannot use the verbs provider. */
+int ferry_ofi_preload(const char *provider, struct ferry_error *error);
 
 /* Appends the names of the providers that find a device on this machine, one to a line. */
 int ferry_ofi_list_providers(struct ferry_text *names, struct ferry_error *error);
 
 /* Opens a fabric, not yet started, which is closed through its ops. On failure `error` has cause
  * and remedy: -ENOENT (no libfabric), -ENODEV (no such provider, device or address), -EOPNOTSUPP
- * (the provider lacks something, which is named), -EINVAL (the address is not one). */
+ * (the provider lacks something, which is named), -EINVAL (the address is not one), -EPERM (such a
+ * child). */
 int ferry_ofi_open(const struct ferry_ofi_options *options, struct ferry_fabric **fabric,
                    struct ferry_error *error);
 

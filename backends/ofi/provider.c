@@ -168,6 +168,11 @@ static int examine(const char *name, struct ofi_provider *provider, struct ferry
     const struct fi_info *info = provider->connected;
     const struct fi_tx_attr *sends = info->tx_attr;
 
+    if (info->ep_attr->protocol == FI_PROTO_RDMA_CM_IB_RC && ferry_ofi_library_is_inherited())
+        return ferry_fail(error, -EPERM,
+                          "libfabric's provider '%s' was started before a fork, and works only in "
+                          "the parent: fork first, or exec",
+                          name);
     provider->needs_guard = !(info->domain_attr->mr_mode & (FI_MR_ALLOCATED | FI_MR_LOCAL));
     provider->needs_receives = (info->mode | info->rx_attr->mode) & FI_RX_CQ_DATA;
     /* An adapter acknowledges a write when it has placed it, which is all that verbs promises. */
@@ -232,7 +237,7 @@ int ferry_ofi_provider_find(const struct ferry_ofi_options *options, struct ofi_
     if (address && !is_ip_address(address))
         return ferry_fail(error, -EINVAL,
                           "bind_address is '%s': it must be an IP address in numbers", address);
-    result = ferry_ofi_load(error);
+    result = ferry_ofi_library_start(error);
     if (result < 0)
         return result;
     provider->connected = choose(query_connected(name, address, NEED_ALL, 0), options->device);
@@ -254,7 +259,7 @@ void ferry_ofi_provider_free(struct ofi_provider *provider)
 int ferry_ofi_list_providers(struct ferry_text *names, struct ferry_error *error)
 {
     struct fi_info *list = NULL;
-    const int result = ferry_ofi_load(error);
+    const int result = ferry_ofi_library_start(error);
 
     if (result < 0 || ferry_ofi_library.getinfo(OFI_API_VERSION, NULL, NULL, 0, NULL, &list) != 0)
         return result;

@@ -63,7 +63,8 @@ struct ferry_node {
 };
 
 /* Fills in all but the problems. With `sysfs` NULL it looks at this machine. Otherwise adapters and
- * cards are read from that directory, and no adapter is opened. */
+ * cards are read from that directory, and no adapter is opened. It starts libfabric, after which
+ * forked children cannot use its verbs provider. */
 void ferry_doctor_probe(const struct ferry_settings *settings, const char *sysfs,
                         struct ferry_node *node);
 

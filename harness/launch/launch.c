@@ -167,7 +167,7 @@ int ferry_launch(const struct ferry_settings *settings, const struct ferry_scena
 #if FERRY_HAS_OFI
     /* Loading is slow, so it is done once for all the processes. */
     if (!status && settings->fabric == FERRY_USE_OFI)
-        status = ferry_ofi_load(error);
+        status = ferry_ofi_preload(settings->provider, error);
 #endif
     if (status)
         return status;

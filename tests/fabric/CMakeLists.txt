@@ -27,6 +27,10 @@ if(TARGET ferry_ofi)
   # Programs share a guest, since each boot takes seconds.
   ferry_rxe_test(fabric_conformance_ofi_verbs
     COMMAND sh -c "\"$0\" ofi verbs && \"$1\" ofi verbs" ${conformance} ${peer})
+  # Its processes are forked, which this provider is particular about.
+  ferry_rxe_test(run_on_ofi_verbs LABELS build_independent
+    COMMAND $<TARGET_FILE:ferry_program> run ${PROJECT_SOURCE_DIR}/scenarios/smallest.ini
+            --fabric ofi --provider verbs --set cluster.hosts=2 --set workload.rounds=4)
 endif()
 
 if(TARGET ferry_verbs)

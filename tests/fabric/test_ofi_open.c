@@ -23,7 +23,7 @@ static void test_loading_leaves_signal_handlers_alone(void **state)
 
     (void)state;
     assert_true(signal(SIGTERM, SIG_DFL) != SIG_ERR);
-    assert_int_equal(ferry_ofi_load(NULL), 0);
+    assert_int_equal(ferry_ofi_preload("tcp", NULL), 0);
     assert_int_equal(sigaction(SIGTERM, NULL, &after), 0);
     assert_true(after.sa_handler == SIG_DFL);
 }
