@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "core/bus.h"
 #include "core/codec.h"
 #include "ferry.h"
 
