@@ -5,3 +5,5 @@ foreach(backend verbs ofi)
   target_link_libraries(ferry_runtime PUBLIC $<TARGET_NAME_IF_EXISTS:ferry_${backend}>)
   target_compile_definitions(ferry_runtime PUBLIC FERRY_HAS_${name}=$<TARGET_EXISTS:ferry_${backend}>)
 endforeach()
+
+add_subdirectory(libferry)
