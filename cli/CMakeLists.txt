@@ -1,5 +1,5 @@
 # What ferry and ferryd share.
-ferry_layer(cli SOURCES command.c inputs.c manual.c page.c USES ferry_scenario_file)
+ferry_layer(cli SOURCES command.c inputs.c manual.c page.c places.c USES ferry_scenario_file)
 
 add_executable(ferry_program
   commands.c
@@ -13,6 +13,10 @@ add_executable(ferry_program
   reference.c
   run.c
   shrink.c
+  stat.c
+  stat_tree.c
 )
 set_target_properties(ferry_program PROPERTIES OUTPUT_NAME ferry)
 target_link_libraries(ferry_program PRIVATE ferry_cli ferry_doctor ferry_output ferry_fuzz)
+
+add_subdirectory(ferryd)

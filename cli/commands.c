@@ -11,6 +11,7 @@ const struct ferry_command *const ferry_commands[] = {
     &ferry_fuzz_command,
     &ferry_shrink_command,
     &ferry_config_command,
+    &ferry_stat_command,
     &ferry_help_command,
     NULL,
 };

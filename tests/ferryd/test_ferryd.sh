@@ -1,0 +1,84 @@
+#!/bin/bash
+# ferryd and ferry stat, as an operator uses them.
+set -eu
+# shellcheck source=tests/ferryd/daemon.sh
+source "$(dirname "$0")/daemon.sh"
+ulimit -c 0
+
+: "what cannot work is refused, with cause and remedy"
+with "$ferryd" refused "did you mean 'pool_size'" --set pool_sise=1M
+with "$ferryd" refused "missing.conf" -O missing.conf
+with "$ferryd" refused "CPU 1023" -P --cpu 1023
+with "$ferryd" expect 3 --fabric verbs --device absent0
+with "$ferryd" expect 3 -P --bus scif
+has err "no SCIF hardware"
+has err "--bus shim"
+FERRY_SCIF_PRIVILEGED=0 with "$ferryd" expect 3 -P -O mpxyd.conf
+has err "SCIF port 68 needs CAP_SYS_ADMIN"
+with "$ferryd" expect 3 -k
+has err "no ferryd holds"
+expect 3 stat
+has err "no ferryd answers"
+
+: "it goes to the background once it is ready, alone, and -k stops it"
+export FERRY_SCIF_PRIVILEGED=1
+grep -v log_file mpxyd.conf >old.conf
+with "$ferryd" expect 0 -O old.conf --log-level info
+daemon=$(cat machine/ferryd-68.pid)
+expect 0 stat proxy/pid
+[[ $(cat out) == "$daemon" ]] || fail "the lock file names another process"
+[[ $(stat -c %a machine/ferryd-68.sock) == 600 ]] || fail "others may use the socket"
+with "$ferryd" expect 3 -O old.conf
+has err "another ferryd, process $daemon"
+mv machine/ferryd-68.log rotated
+kill -HUP "$daemon"
+eventually test -e machine/ferryd-68.log
+with "$ferryd" expect 0 -k -O old.conf
+daemon=
+has rotated "is ready"
+has machine/ferryd-68.log "stopped"
+[[ ! -e machine/ferryd-68.pid && ! -e machine/ferryd-68.sock ]] || fail "it left files behind"
+
+: "ferry stat"
+start --cpu auto
+grep -qE '^Cpus_allowed_list:\s+[0-9]+$' "/proc/$daemon/status" || fail "it is not pinned"
+expect 0 stat
+has out "counters.pool_wraps"
+expect 0 stat --json
+json '.format == 1 and .proxy.bus == "shim" and .proxy.fabric == "ofi" and .pools == []'
+expect 0 stat pool_waits
+[[ $(cat out) == 0 ]] || fail "a single value is not bare"
+expect 0 stat device --json
+json '.receive_depth > 0'
+refused "did you mean 'pool_wraps'" stat pool_wrasp
+refused "the list has 0 items" stat pools.7
+"$ferry" stat proxy.uptime_s --watch --interval 1ms | head -n 3 | sort -u >out
+(($(wc -l <out) == 3)) || fail "--watch did not read anew"
+
+: "SIGUSR1 and a fatal signal log the state, and a crash leaves no stale lock"
+kill -USR1 "$daemon"
+eventually grep -q '^    end$' log
+has log '"receive_depth"'
+kill -ABRT "$daemon"
+ends_with 134
+sed -n '/fatal signal SIGABRT/,$p' log >out
+has out '"receive_depth"'
+
+: "a log that cannot be written does not stop it"
+start --log-file /dev/full --log-level debug
+kill -USR1 "$daemon"
+expect 0 stat
+kill -TERM "$daemon"
+ends_with 0
+
+: "away from its shim, it says what it lacks"
+mkdir -p away/bin
+cp "$ferryd" away/bin
+unset FERRY_BUS
+if LD_LIBRARY_PATH='' timeout 5 away/bin/ferryd -P 2>err; (($? == 124)); then
+    echo "not checked: this machine has a libscif, or a shim, installed"
+else
+    with away/bin/ferryd expect 3 -P
+    has err "no libscif"
+    has err "Intel MPSS"
+fi
