@@ -39,6 +39,13 @@ install(DIRECTORY docs TYPE DOC PATTERN man EXCLUDE)
 install(DIRECTORY examples TYPE DOC OPTIONAL FILES_MATCHING PATTERN *.c)
 install(FILES docs/man/libferry.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)
 
+# systemd needs an absolute path, so the unit is written when the prefix is known.
+install(CODE "
+  cmake_path(APPEND CMAKE_INSTALL_PREFIX \"${CMAKE_INSTALL_BINDIR}\" OUTPUT_VARIABLE bindir)
+  configure_file(\"${PROJECT_SOURCE_DIR}/cli/ferryd/ferryd.service.in\"
+                 \"${staged}/ferryd.service\" @ONLY)")
+install(FILES ${staged}/ferryd.service DESTINATION lib/systemd/system)
+
 # The programs write their own manual pages.
 if(NOT CMAKE_CROSSCOMPILING)
   add_custom_command(OUTPUT ${staged}/man/man1/ferry.1
