@@ -37,7 +37,7 @@ struct ferry_client_setup {
     struct ferry_fabric *fabric; /* NEAR and HOST: open and not started. */
 };
 
-int ferry_client_open(const struct ferry_client_setup *setup, struct ferry_client **client);
+int ferry_client_open(const struct ferry_client_setup *setup, struct ferry_client **opened);
 /* -EINPROGRESS until polling has brought the cores' welcome, then 0. For good: -ENOMEM if a core
  * had no room, -EPROTO for another version, -ECONNRESET once the proxy is lost. Registering,
  * connecting and messages return this while it is not 0. */
@@ -55,7 +55,7 @@ const struct ferry_core *ferry_client_core(const struct ferry_client *client);
 
 /* Starts to register. The region is usable, and has a key, once its state is 0. */
 int ferry_client_register(struct ferry_client *client, void *address, size_t length,
-                          uint32_t access, struct ferry_region **region);
+                          uint32_t access, struct ferry_region **registered);
 /* Starts to deregister, whatever the state. */
 void ferry_client_deregister(struct ferry_client *client, struct ferry_region *region);
 /* -EINPROGRESS while either is under way; 0 if registered; -ENOENT once deregistered, when nobody
@@ -68,7 +68,7 @@ int ferry_client_listen(struct ferry_client *client, uint32_t service);
 int ferry_client_unlisten(struct ferry_client *client, uint32_t service);
 int ferry_client_connect(struct ferry_client *client, const struct ferry_address *peer,
                          uint32_t service, const void *private_data, size_t private_length,
-                         uint64_t id, struct ferry_connection **connection);
+                         uint64_t id, struct ferry_connection **made);
 int ferry_client_accept(struct ferry_client *client, struct ferry_connection *connection,
                         const void *private_data, size_t private_length, uint64_t id);
 int ferry_client_reject(struct ferry_client *client, struct ferry_connection *connection,

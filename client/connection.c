@@ -51,7 +51,7 @@ static void keep_peer_private_data(struct ferry_connection *connection,
 {
     struct greeting greeting;
 
-    if (!read_greeting(report, &greeting))
+    if (!read_greeting(report, &greeting) || !greeting.private_data.bytes)
         return;
     connection->peer_private_length = (uint8_t)greeting.private_data.length;
     memcpy(connection->peer_private_data, greeting.private_data.bytes,

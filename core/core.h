@@ -45,7 +45,7 @@ struct ferry_leftovers {
 
 /* Returns 0, -EINVAL for a bad config, -ENOSPC if the device is too small to run on, -ENOMEM, or
  * the fabric's error. On failure nothing is left allocated or started. */
-int ferry_core_open(const struct ferry_core_setup *setup, struct ferry_core **core);
+int ferry_core_open(const struct ferry_core_setup *setup, struct ferry_core **opened);
 
 /* Does a bounded amount of work. Returns when to run again if no event comes first: `now_ns` if
  * more can be done at once, FERRY_NEVER if only an event can make work. */

@@ -19,7 +19,7 @@ static void say(struct ferry_command command)
 static void expect_report(enum ferry_report_type type, enum ferry_status status)
 {
     uint8_t bytes[FERRY_BUS_MESSAGE_MAX];
-    struct ferry_report report;
+    struct ferry_report report = {0};
     const int length = bus->ops->receive(bus, endpoint, bytes);
 
     assert_true(length > 0 && ferry_report_decode(bytes, (uint32_t)length, &report));

@@ -58,12 +58,12 @@ static void test_entry_that_contradicts_itself_is_refused(void **state)
     }
 }
 
-static struct ferry_datagram sound_datagram(uint8_t type)
+static struct ferry_datagram sound_datagram(uint32_t type)
 {
     static const uint8_t payload[FERRY_CHUNK_WINDOW / 8] = {1, 2, 3};
 
     return (struct ferry_datagram){
-        .type = type,
+        .type = (uint8_t)type,
         .job_key = 0x1122334455667788,
         .to_epoch = 3,
         .to_rank = 4,
@@ -97,7 +97,7 @@ static void test_datagrams_have_the_documented_lengths(void **state)
     uint8_t bytes[FERRY_DATAGRAM_SIZE_MIN];
 
     (void)state;
-    for (uint8_t type = 1; type <= FERRY_DATAGRAM_GONE; type++) {
+    for (uint32_t type = 1; type <= FERRY_DATAGRAM_GONE; type++) {
         struct ferry_datagram datagram = sound_datagram(type);
 
         assert_int_equal(ferry_datagram_encode(&datagram, bytes), 58 + after_header[type - 1]);
@@ -109,7 +109,7 @@ static void test_datagrams_have_the_documented_lengths(void **state)
 static void test_datagram_of_any_other_length_or_version_is_refused(void **state)
 {
     (void)state;
-    for (uint8_t type = 1; type <= FERRY_DATAGRAM_GONE; type++) {
+    for (uint32_t type = 1; type <= FERRY_DATAGRAM_GONE; type++) {
         struct ferry_datagram datagram = sound_datagram(type);
         uint8_t bytes[FERRY_DATAGRAM_SIZE_MIN] = {0};
         const uint32_t length = ferry_datagram_encode(&datagram, bytes);
