@@ -10,7 +10,7 @@ if(NOT TARGET ferry_ofi)
   return()
 endif()
 
-foreach(area libferry bad_ranks)
+foreach(area libferry ferryd_bad_input)
   ferry_test(${area} SOURCES test_${area}.c host.c USES ferry_static ferry_scif)
   target_include_directories(test_${area} PRIVATE ${PROJECT_SOURCE_DIR}/backends/scif_shim)
   target_compile_definitions(test_${area} PRIVATE FERRYD="$<TARGET_FILE:ferryd>"
