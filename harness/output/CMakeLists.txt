@@ -1,3 +1,3 @@
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
-ferry_layer(output SOURCES json.c junit.c verdict.c
+ferry_layer(output SOURCES html.c json.c junit.c verdict.c
             USES ferry_harness ferry_build_id PkgConfig::JANSSON)
