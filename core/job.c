@@ -3,8 +3,11 @@
 #include "core/channel.h"
 
 enum {
-    SLICES_MAX = 65536
-}; /* In one pool; more wait, as for bytes. */
+    SLICES_MAX = 65536, /* In one pool; more wait, as for bytes. */
+    /* Slices that fit may follow a channel's first, so that they share fences, ring writes and
+     * tails. It holds the line up by this many at most. */
+    EXTRA_SLICES = 7,
+};
 
 uint64_t ferry_job_pool_bytes(const struct ferry_core *core)
 {
@@ -139,12 +142,17 @@ uint32_t ferry_slice_take(struct ferry_channel *channel, enum ferry_pool_side si
     const bool first =
         ferry_list_empty(&pool->line) || pool->line.next == &channel->pool_nodes[side];
     const uint32_t head_offset = pool->ring.head_offset;
-    const uint32_t handle = first ? ferry_pool_take(&pool->ring, length) : FERRY_NO_SLICE;
+    const bool extra = pool->extras && pool->served == channel->id;
+    const uint32_t handle = first || extra ? ferry_pool_take(&pool->ring, length) : FERRY_NO_SLICE;
 
     if (handle == FERRY_NO_SLICE) {
+        if (extra)
+            pool->extras = 0;
         join_line(channel, side, length, operation);
         return handle;
     }
+    pool->served = channel->id;
+    pool->extras = first ? EXTRA_SLICES : pool->extras - 1;
 
     struct ferry_slice *slice = &pool->ring.slices[handle];
 

@@ -19,6 +19,8 @@ struct ferry_job_pool {
     uint8_t *bytes;
     struct ferry_memory *memory;
     struct ferry_list line; /* Channels that wait for a slice; only the first may take one. */
+    uint32_t served;        /* The channel that was last first in line, */
+    uint32_t extras;        /* and how many more slices it may take ahead of the line. */
 };
 
 struct ferry_job {
