@@ -36,6 +36,7 @@ struct ferry_arena_chunk {
     struct ferry_arena_chunk *next;
     size_t size;
     size_t used;
+    size_t dirty; /* Beyond this and `used`, it is still as the system gave it. */
 };
 
 struct ferry_arena_block {
@@ -132,7 +133,7 @@ static bool advance(struct ferry_arena *arena)
     return true;
 }
 
-static uint8_t *take_fresh(struct ferry_arena *arena, size_t size, size_t alignment)
+static uint8_t *take_fresh(struct ferry_arena *arena, size_t size, size_t alignment, bool *zero)
 {
     for (;;) {
         struct ferry_arena_chunk *chunk = arena->current;
@@ -143,6 +144,7 @@ static uint8_t *take_fresh(struct ferry_arena *arena, size_t size, size_t alignm
 
             if (end + GAP <= chunk->size) {
                 chunk->used = end;
+                *zero = start >= chunk->dirty;
                 return (uint8_t *)chunk + start;
             }
         }
@@ -204,13 +206,15 @@ void *ferry_arena_take(struct ferry_arena *arena, size_t size, enum ferry_alloca
         memory = take_large(arena, size);
     } else {
         const size_t owned = kind == FERRY_ALLOCATE_POOL ? ferry_round_up(size, PAGE) : size;
+        bool zero = false;
 
         memory = take_used(arena, size, kind);
         if (!memory)
-            memory = take_fresh(arena, size, alignment_of(kind));
+            memory = take_fresh(arena, size, alignment_of(kind), &zero);
         if (memory) {
             UNPOISON(memory, owned);
-            memset(memory, kind == FERRY_ALLOCATE_STATE ? 0 : JUNK, owned);
+            if (!zero || kind != FERRY_ALLOCATE_STATE)
+                memset(memory, kind == FERRY_ALLOCATE_STATE ? 0 : JUNK, owned);
         }
     }
     if (memory)
@@ -250,6 +254,7 @@ void ferry_arena_reset(struct ferry_arena *arena)
 
     for (uint32_t kept = 0; *link && kept < CHUNKS_KEPT; kept++) {
         POISON((uint8_t *)*link + GAP, (*link)->used - GAP);
+        (*link)->dirty = ferry_max64((*link)->dirty, (*link)->used);
         (*link)->used = GAP;
         link = &(*link)->next;
     }
