@@ -4,6 +4,7 @@
 
 enum {
     RARE_ONE_IN = 200,
+    COSTLY_TIMES_MEAN = 2,
     CONTENDERS = 4, /* A pick takes the rarest of this many shelves. */
 };
 
@@ -23,13 +24,14 @@ static bool note_run(struct ferry_corpus_shelf *shelf, uint64_t count, const uin
 }
 
 bool ferry_corpus_offer(struct ferry_corpus *corpus, const struct ferry_recipe *recipe,
-                        const uint64_t marks[FERRY_MARK_COUNT])
+                        const uint64_t marks[FERRY_MARK_COUNT], uint64_t cost)
 {
     uint64_t reached[FERRY_MARK_WORDS] = {0};
     struct ferry_corpus_shelf *rarest = NULL;
     bool novel = false;
 
     corpus->runs++;
+    corpus->cost += cost;
     for (uint32_t mark = 0; mark < FERRY_MARK_COUNT; mark++)
         reached[mark / 64] |= (uint64_t)(marks[mark] != 0) << (mark % 64);
     for (uint32_t mark = 0; mark < FERRY_MARK_COUNT; mark++) {
@@ -42,6 +44,9 @@ bool ferry_corpus_offer(struct ferry_corpus *corpus, const struct ferry_recipe *
             rarest = shelf;
     }
     if (!rarest || (!novel && rarest->runs * RARE_ONE_IN > corpus->runs))
+        return false;
+    /* Large runs reach more of everything, and would soon be all that was left. */
+    if (rarest->filed && cost > COSTLY_TIMES_MEAN * (corpus->cost / corpus->runs))
         return false;
 
     if (rarest->filed == 0)

@@ -27,14 +27,15 @@ struct ferry_corpus_shelf {
 /* A zeroed struct is empty. */
 struct ferry_corpus {
     uint64_t runs;
+    uint64_t cost; /* Of them all. */
     uint32_t stocked_count;
     uint16_t stocked[FERRY_MARK_COUNT]; /* The shelves that are not empty. */
     struct ferry_corpus_shelf shelves[FERRY_MARK_COUNT];
 };
 
-/* Takes note of a run that passed. True if it kept the recipe. */
+/* Takes note of a run that passed, whose `cost` is in any unit. True if it kept the recipe. */
 bool ferry_corpus_offer(struct ferry_corpus *corpus, const struct ferry_recipe *recipe,
-                        const uint64_t marks[FERRY_MARK_COUNT]);
+                        const uint64_t marks[FERRY_MARK_COUNT], uint64_t cost);
 
 /* Picks one, favouring rare marks. NULL if there is none. */
 const struct ferry_recipe *ferry_corpus_pick(const struct ferry_corpus *corpus,

@@ -4,6 +4,7 @@
 
 #include "core/fabric.h"
 #include "os/clock.h"
+#include "os/memory.h"
 #include "sim/fuzz/dice.h"
 
 #define PERCENT (FERRY_CERTAIN / 100)
@@ -314,6 +315,13 @@ static void draw_twists(struct draw *draw)
     workload->crossed_connects = swarm_chance(random, 5);
     workload->rejected_connects = swarm_chance(random, 10);
     workload->late_by_ns = FERRY_ONE_OF(random, 5, 20, 20, 100, 100, 1000) * FERRY_MICROSECOND;
+    /* Promises of order are tested only where several kinds of operation meet on the same bytes. */
+    if (ferry_one_in(random, 6)) {
+        workload->ops |=
+            FERRY_WORKLOAD_WRITE | FERRY_ONE_OF(random, FERRY_WORKLOAD_READ, FERRY_WORKLOAD_ATOMIC);
+        workload->overlapping = FERRY_ONE_OF(random, 50, 90) * PERCENT;
+        workload->fences = FERRY_ONE_OF(random, 0, 30, 60) * PERCENT;
+    }
     /* Longer than stall_timeout, which waiting for a receive must never set off. */
     if (ferry_one_in(random, 16) && !draw->real)
         workload->late_by_ns = 150 * FERRY_MILLISECOND;
@@ -381,31 +389,51 @@ static void draw_noise(struct draw *draw)
     }
 }
 
-/* These excuse failed operations, and so would hide a deadlock: most runs have none. */
-static void draw_failures(struct draw *draw)
+/* Errors of a rank's own, each of which needs an operation that it suits. */
+static void draw_mistakes(struct draw *draw)
 {
     struct ferry_faults *faults = &draw->scenario->faults;
-    struct ferry_random *random = draw->random;
+    uint32_t *const counts[] = {&faults->bad_keys, &faults->bad_keys, &faults->short_receives,
+                                &faults->deregistrations, &faults->disconnects};
+    uint32_t *count = counts[ferry_random_below(draw->random, FERRY_COUNT_OF(counts))];
+
+    *count = FERRY_ONE_OF(draw->random, 1, 2, 3, 6);
+    if (count == &faults->short_receives && !ferry_one_in(draw->random, 4))
+        draw->scenario->workload.ops |= FERRY_WORKLOAD_SEND;
+    if (count == &faults->bad_keys)
+        draw->scenario->workload.ops |= FERRY_ONE_OF(draw->random, FERRY_WORKLOAD_WRITE,
+                                                     FERRY_WORKLOAD_READ, FERRY_WORKLOAD_ATOMIC);
+}
+
+static void draw_mishap(struct draw *draw)
+{
+    struct ferry_faults *faults = &draw->scenario->faults;
     uint32_t *const counts[] = {
-        &faults->bad_keys,      &faults->short_receives, &faults->deregistrations,
-        &faults->disconnects,   &faults->link_breaks,    &faults->rank_stops,
-        &faults->rank_crashes,  &faults->proxy_crashes,  &faults->rank_hangs,
-        &faults->card_losses,   &faults->device_losses,  &faults->garbage_ranks,
-        &faults->garbage_peers,
+        &faults->link_breaks,   &faults->rank_stops,    &faults->rank_crashes,
+        &faults->proxy_crashes, &faults->rank_hangs,    &faults->card_losses,
+        &faults->device_losses, &faults->garbage_ranks, &faults->garbage_peers,
     };
     uint32_t *const chances[] = {&faults->allocation_fail, &faults->registration_fail};
-    const uint32_t count_kinds = sizeof(counts) / sizeof(counts[0]);
-    const uint32_t real_kinds = 6; /* The rest take seconds there, or cannot be injected. */
+    const uint32_t kinds = FERRY_COUNT_OF(counts);
+    const uint32_t real_kinds = 2; /* The rest take seconds there, or cannot be injected. */
+    const uint32_t kind = ferry_random_below(draw->random, draw->real ? real_kinds : kinds + 2);
 
-    if (ferry_random_below(random, 100) >= (draw->real ? 10 : 40))
+    if (kind < kinds)
+        *counts[kind] = FERRY_ONE_OF(draw->random, 1, 1, 1, 2);
+    else
+        *chances[kind - kinds] = FERRY_ONE_OF(draw->random, 1, 3, 10) * PERCENT;
+}
+
+/* These excuse failed operations, and so would hide a deadlock: half of all runs have none. */
+static void draw_failures(struct draw *draw)
+{
+    if (!ferry_one_in(draw->random, draw->real ? 10 : 2))
         return;
-    for (uint32_t left = FERRY_ONE_OF(random, 1, 1, 1, 2, 2, 4); left; left--) {
-        const uint32_t kind = ferry_random_below(random, draw->real ? real_kinds : count_kinds + 2);
-
-        if (kind < count_kinds)
-            *counts[kind] = FERRY_ONE_OF(random, 1, 1, 1, 2);
+    for (uint32_t left = FERRY_ONE_OF(draw->random, 1, 1, 1, 2, 2, 4); left; left--) {
+        if (ferry_one_in(draw->random, 2))
+            draw_mistakes(draw);
         else
-            *chances[kind - count_kinds] = FERRY_ONE_OF(random, 1, 3, 10) * PERCENT;
+            draw_mishap(draw);
     }
 }
 

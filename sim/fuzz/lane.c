@@ -89,7 +89,7 @@ static void run_one(struct ferry_lane *lane, const struct ferry_campaign_options
     for (uint32_t mark = 0; mark < FERRY_MARK_COUNT; mark++)
         lane->marks[mark] += result.marks[mark];
     if (passed && !options->scenario)
-        ferry_corpus_offer(&lane->corpus, &lane->recipe, result.marks);
+        ferry_corpus_offer(&lane->corpus, &lane->recipe, result.marks, result.events);
     if (passed && !options->runner->real && ferry_random_below(&random, REPEATED_ONE_IN) == 0)
         run_again(lane, options->runner, &scenario, result.digest);
     ferry_result_free(&result);

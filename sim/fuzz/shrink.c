@@ -14,7 +14,8 @@
 enum {
     LISTED_MAX = 100000,     /* Operations; more stay a pattern. */
     PATTERN_CUT_ABOVE = 500, /* Below this, cutting a list is quicker. */
-    SEEDS_TRIED = 2000,      /* To meet a finding again under another schedule. */
+    RANKS_CUT_ABOVE = 4,
+    SEEDS_TRIED = 2000, /* To meet a finding again under another schedule. */
 };
 
 /* In shared memory. A search runs edit after edit in one child, which says here how far it is. */
@@ -254,7 +255,8 @@ static void list_operations(struct shrinker *shrinker)
 {
     struct ferry_scenario pattern;
 
-    while (ferry_finding_operations(&shrinker->best) > PATTERN_CUT_ABOVE &&
+    while ((ferry_finding_operations(&shrinker->best) > PATTERN_CUT_ABOVE ||
+            ferry_scenario_ranks(&shrinker->best) > RANKS_CUT_ABOVE) &&
            apply(shrinker, ferry_edit_pattern, true))
         continue;
     if (!copy(shrinker, &shrinker->best, &pattern))

@@ -82,21 +82,23 @@ static void test_corpus_keeps_what_is_new_or_rare(void **state)
 
     (void)state;
     assert_null(ferry_corpus_pick(&corpus, &random));
-    assert_true(ferry_corpus_offer(&corpus, &recipe, marks));
+    assert_true(ferry_corpus_offer(&corpus, &recipe, marks, 1));
     recipe.seed = 2;
     for (uint32_t i = 0; i < DRAWS; i++)
-        assert_false(ferry_corpus_offer(&corpus, &recipe, marks));
+        assert_false(ferry_corpus_offer(&corpus, &recipe, marks, 1));
     assert_int_equal(ferry_corpus_pick(&corpus, &random)->seed, 1);
 
+    marks[0] = 10;
+    assert_false(ferry_corpus_offer(&corpus, &recipe, marks, 50));
     marks[0] = 100;
-    assert_true(ferry_corpus_offer(&corpus, &recipe, marks));
-    assert_false(ferry_corpus_offer(&corpus, &recipe, marks));
+    assert_true(ferry_corpus_offer(&corpus, &recipe, marks, 1));
+    assert_false(ferry_corpus_offer(&corpus, &recipe, marks, 1));
 
     uint32_t rare_picks = 0;
     recipe.seed = 3;
     marks[FERRY_MARK_COUNT - 1] = 1;
-    assert_true(ferry_corpus_offer(&corpus, &recipe, marks));
-    assert_true(ferry_corpus_offer(&corpus, &recipe, marks));
+    assert_true(ferry_corpus_offer(&corpus, &recipe, marks, 1));
+    assert_true(ferry_corpus_offer(&corpus, &recipe, marks, 1));
     for (uint32_t i = 0; i < 100; i++)
         rare_picks += ferry_corpus_pick(&corpus, &random)->seed == 3;
     assert_in_range(rare_picks, 80, 100);
