@@ -1,6 +1,7 @@
 # What a rank program needs as well: no INI or JSON library, since it may run on a card.
 ferry_layer(harness
   SOURCES
+    explain.c
     overlap.c
     payload.c
     plan.c
@@ -8,11 +9,6 @@ ferry_layer(harness
     scenario.c
     scenario_check.c
     scenario_keys.c
-  USES ferry_settings)
-
-if(TARGET ferry_client)
-  target_sources(ferry_harness PRIVATE
-    explain.c
     team.c
     workload/link.c
     workload/loan.c
@@ -23,13 +19,11 @@ if(TARGET ferry_client)
     workload/slots.c
     workload/source.c
     workload/step.c
-    workload/target.c)
-  target_link_libraries(ferry_harness PUBLIC ferry_client)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/explain.c)
-    add_subdirectory(launch)
-  endif()
-endif()
+    workload/target.c
+  USES ferry_client ferry_settings)
+
 add_subdirectory(faults)
+add_subdirectory(launch)
 
 if(NOT FERRY_CARD)
   add_subdirectory(ini)

@@ -60,7 +60,7 @@ static size_t match_plainly(const uint8_t *bytes, size_t length, uint64_t key, s
 }
 
 #if HAS_VECTORS
-#define VECTORISED __attribute__((target("avx2")))
+#define VECTORISED __attribute__((target("avx2"), flatten))
 
 typedef uint64_t vector __attribute__((vector_size(VECTOR), aligned(1), may_alias));
 
@@ -99,7 +99,8 @@ VECTORISED static inline bool all_zero(vector value)
     return !(value[0] | value[1] | value[2] | value[3]);
 }
 
-VECTORISED static void fill_quickly(uint8_t *bytes, size_t length, uint64_t key, size_t offset)
+VECTORISED static inline void fill_quickly(uint8_t *bytes, size_t length, uint64_t key,
+                                           size_t offset)
 {
     const struct words words = find_words(length, key, offset);
     vector *const last = (vector *)(bytes + words.last_vector);
@@ -115,7 +116,8 @@ VECTORISED static void fill_quickly(uint8_t *bytes, size_t length, uint64_t key,
     ferry_store64(bytes + length - WORD, word_at(key, offset + length - WORD));
 }
 
-VECTORISED static bool all_match(const uint8_t *bytes, size_t length, uint64_t key, size_t offset)
+VECTORISED static inline bool all_match(const uint8_t *bytes, size_t length, uint64_t key,
+                                        size_t offset)
 {
     const struct words words = find_words(length, key, offset);
     const vector *const last = (const vector *)(bytes + words.last_vector);
@@ -140,7 +142,7 @@ VECTORISED static bool all_guards(const uint8_t *bytes, size_t length)
     return all_zero(wrong);
 }
 
-VECTORISED static bool both_guards(const uint8_t *bytes, size_t length)
+VECTORISED static inline bool both_guards(const uint8_t *bytes, size_t length)
 {
     const vector *const before = (const vector *)(bytes - FERRY_GUARD_SIZE);
     const vector *const after = (const vector *)(bytes + length);
@@ -148,13 +150,30 @@ VECTORISED static bool both_guards(const uint8_t *bytes, size_t length)
     return all_zero((before[0] ^ GUARD_WORD) | (before[1] ^ GUARD_WORD) | (after[0] ^ GUARD_WORD) |
                     (after[1] ^ GUARD_WORD));
 }
+
+/* With the offset known to be 0, most of the arithmetic goes. */
+VECTORISED static void fill_from_start(uint8_t *bytes, size_t length, uint64_t key)
+{
+    fill_quickly(bytes, length, key, 0);
+}
+
+VECTORISED static bool take_from_start(uint8_t *bytes, size_t length, uint64_t key)
+{
+    if (!all_match(bytes, length, key, 0) || !both_guards(bytes, length))
+        return false;
+    memset(bytes, FERRY_GUARD_BYTE, length);
+    return true;
+}
 #endif
 
 void ferry_payload_fill(uint8_t *bytes, size_t length, uint64_t key, size_t offset)
 {
 #if HAS_VECTORS
     if (worth_vectors(length)) {
-        fill_quickly(bytes, length, key, offset);
+        if (offset)
+            fill_quickly(bytes, length, key, offset);
+        else
+            fill_from_start(bytes, length, key);
         return;
     }
 #endif
@@ -195,6 +214,18 @@ size_t ferry_payload_take(uint8_t *bytes, size_t length, uint64_t key, size_t of
         done += right;
     } while (right == BLOCK);
     return done;
+}
+
+bool ferry_payload_take_quickly(uint8_t *bytes, size_t length, uint64_t key)
+{
+#if HAS_VECTORS
+    return length <= BLOCK && worth_vectors(length) && take_from_start(bytes, length, key);
+#else
+    (void)bytes;
+    (void)length;
+    (void)key;
+    return false;
+#endif
 }
 
 size_t ferry_guard_match(const uint8_t *bytes, size_t length)

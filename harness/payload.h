@@ -23,6 +23,11 @@ size_t ferry_payload_match(const uint8_t *bytes, size_t length, uint64_t key, si
 /* The same, but turns those that are right into guard bytes while they are in the cache. */
 size_t ferry_payload_take(uint8_t *bytes, size_t length, uint64_t key, size_t offset);
 
+/* A quick way through for the usual case. If the range holds a payload from its start, and its
+ * guards are intact, it may wipe the range and return true. False changes nothing, and proves
+ * nothing. */
+bool ferry_payload_take_quickly(uint8_t *bytes, size_t length, uint64_t key);
+
 /* How many bytes are guard bytes before the first that is not. */
 size_t ferry_guard_match(const uint8_t *bytes, size_t length);
 /* Whether FERRY_GUARD_SIZE guard bytes come both before and after the range. */

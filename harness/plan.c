@@ -136,7 +136,7 @@ static uint32_t edge_size(const struct ferry_plan *plan, uint32_t draw)
     return (uint32_t)ferry_min64(ferry_max64(above, range->least + 2) - 2, range->most);
 }
 
-/* Every word is drawn whatever the chances, so that changing one of them changes nothing else. */
+/* Each detail has bits of its own, so changing one chance changes nothing else. */
 static inline void draw_details(const struct ferry_plan *plan, uint64_t id,
                                 struct ferry_operation *operation)
 {
@@ -145,7 +145,6 @@ static inline void draw_details(const struct ferry_plan *plan, uint64_t id,
     const uint64_t bits = random.state;
     const uint64_t shape = ferry_random_next(&random);
     const uint64_t first = ferry_random_next(&random);
-    const uint64_t second = ferry_random_next(&random);
     const uint8_t offset_mask = happens(first, 0, workload->unaligned) ? 63 : 0;
 
     operation->id = id;
@@ -153,23 +152,29 @@ static inline void draw_details(const struct ferry_plan *plan, uint64_t id,
     operation->op = plan->ops[scaled((uint32_t)shape << 24, plan->op_count)];
     if (operation->op == FERRY_OP_FETCH_ADD && first >> 63)
         operation->op = FERRY_OP_COMPARE_SWAP;
-    if (workload->flushes && happens(ferry_random_mix(second), 0, workload->flushes))
-        operation->op = FERRY_OP_FLUSH;
     operation->size =
         (uint32_t)workload->size.least +
         scaled((uint32_t)(shape >> 32), workload->size.most - workload->size.least + 1);
-    if (plan->edge_count && happens(first, 1, workload->edge_sizes))
+    if (workload->edge_sizes && plan->edge_count && happens(first, 1, workload->edge_sizes))
         operation->size = edge_size(plan, (uint32_t)(shape >> 32));
     operation->source_offset = (uint8_t)(shape >> 8) & offset_mask;
     operation->target_offset = (uint8_t)(shape >> 14) & offset_mask;
     operation->buffers = (uint8_t)(1 + scaled((uint32_t)shape & 0xff000000U, workload->scatter));
     operation->overlapping = happens(first, 2, workload->overlapping);
+    operation->fault = FERRY_OPERATION_SOUND;
+    operation->fence = FERRY_FENCE_NONE;
+    operation->unsignalled = false;
+    operation->late_receive = false;
+    if (!(workload->flushes | workload->unsignalled | workload->late_receives | workload->fences))
+        return;
+    const uint64_t second = ferry_random_next(&random);
+
+    if (happens(ferry_random_mix(second), 0, workload->flushes))
+        operation->op = FERRY_OP_FLUSH;
     operation->unsignalled = happens(second, 0, workload->unsignalled);
     operation->late_receive = happens(second, 1, workload->late_receives);
-    operation->fence = FERRY_FENCE_NONE;
     if (happens(second, 2, workload->fences))
         operation->fence = (uint8_t)(FERRY_FENCE_WEAK + ((shape >> 20) & 15) % 3);
-    operation->fault = FERRY_OPERATION_SOUND;
 }
 
 static bool suits(enum ferry_operation_fault fault, const struct ferry_operation *operation)
@@ -376,8 +381,9 @@ void ferry_plan_start(const struct ferry_plan *plan, uint32_t from, uint32_t to,
         cursor->index = plan->job_start[job] + (uint64_t)place;
 }
 
-static bool next_listed(const struct ferry_plan *plan, struct ferry_plan_cursor *cursor,
-                        struct ferry_operation *operation)
+__attribute__((noinline)) static bool next_listed(const struct ferry_plan *plan,
+                                                  struct ferry_plan_cursor *cursor,
+                                                  struct ferry_operation *operation)
 {
     for (; cursor->index < plan->count; cursor->index++) {
         const struct ferry_scenario_operation *line = &plan->scenario->operations[cursor->index];
@@ -390,7 +396,8 @@ static bool next_listed(const struct ferry_plan *plan, struct ferry_plan_cursor 
     return false;
 }
 
-static void skip_to_random_peer(const struct ferry_plan *plan, struct ferry_plan_cursor *cursor)
+__attribute__((noinline)) static void skip_to_random_peer(const struct ferry_plan *plan,
+                                                          struct ferry_plan_cursor *cursor)
 {
     const uint32_t members = job_size(plan, cursor->from % plan->jobs);
     const uint32_t from = cursor->from / plan->jobs;

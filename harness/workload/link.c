@@ -33,20 +33,26 @@ static size_t write_private_data(const struct link *link, uint32_t author, enum 
     return GREETING_SIZE + filler;
 }
 
-static bool judge_private_data(struct ferry_workload *workload, struct link *link,
-                               const struct ferry_connection *connection, enum purpose purpose)
+static bool is_private_data(const struct link *link, const struct ferry_connection *connection,
+                            enum purpose purpose)
 {
     uint8_t expected[FERRY_PRIVATE_DATA_MAX];
     const size_t expected_length = write_private_data(link, link->peer, purpose, expected);
     size_t length = 0;
     const void *bytes = ferry_private_data(connection, &length);
 
-    if (length == expected_length && memcmp(bytes, expected, length) == 0)
-        return true;
-    workload_report(workload, VERDICT_CORRUPTION, "private data", link, NULL,
-                    "the peer gave %zu bytes of private data, and %zu other ones arrived",
-                    expected_length, length);
-    return false;
+    return length == expected_length && memcmp(bytes, expected, length) == 0;
+}
+
+static bool judge_private_data(struct ferry_workload *workload, struct link *link,
+                               const struct ferry_connection *connection, enum purpose purpose)
+{
+    const bool right = is_private_data(link, connection, purpose);
+
+    if (!right)
+        workload_report(workload, VERDICT_CORRUPTION, "private data", link, NULL,
+                        "the private data that arrived is not what the peer gave");
+    return right;
 }
 
 static void connect_to_peer(struct ferry_workload *workload, struct link *link)
@@ -107,7 +113,9 @@ void workload_link_request(struct ferry_workload *workload, const struct ferry_e
     uint8_t answer[FERRY_PRIVATE_DATA_MAX];
     size_t answer_length = 0;
 
-    if (!link) {
+    if (workload->distrusts && !(link && is_private_data(link, event->connection, request[3]))) {
+        /* It may be garbage from a distrusted peer, and cannot be told whose. */
+    } else if (!link) {
         workload_report(workload, VERDICT_FAILURE, "private data", NULL, NULL,
                         "a request to connect came with %zu bytes that no peer gave", length);
     } else if (ferry_load32(request + 4) != link->generation || link->state != LINK_OPEN ||
@@ -189,7 +197,7 @@ void workload_link_close(struct ferry_workload *workload, struct link *link)
     workload->stopped_links -= link->stopped;
     workload->progress++;
     if (link->out.lane.has_next || link->in.lane.has_next)
-        workload->takes_turns = false;
+        workload_stop_taking_turns(workload, link);
     /* Others may have waited for their turn, or for this one to be the last. */
     workload_schedule_peer(workload, link->peer);
     workload_schedule_stopped(workload);

@@ -127,6 +127,7 @@ static void close_link(struct ferry_workload *workload, struct link *link)
     workload_target_clear(workload, link);
     workload->message_reserved -= link->in.reserved;
     link->in.reserved = 0;
+    workload->wake_ns = 0; /* Other links may be waiting for those places. */
     workload_link_close(workload, link);
 }
 
@@ -135,7 +136,7 @@ static void end_sending(struct ferry_workload *workload, struct link *link)
     if (link->state == LINK_ENDED)
         return;
     if (link->out.failed)
-        workload->takes_turns = false;
+        workload_stop_taking_turns(workload, link);
     workload_source_end(workload, link, true);
     workload_note_landed(workload, link);
     link->state = LINK_ENDED;
@@ -144,6 +145,7 @@ static void end_sending(struct ferry_workload *workload, struct link *link)
 
 void workload_messages_sever(struct ferry_workload *workload, struct link *link)
 {
+    workload_stop_taking_turns(workload, link);
     link->out.failed = true;
     end_sending(workload, link);
     workload_note(workload, link, NOTE_DEAF, 0);
@@ -178,7 +180,7 @@ void workload_messages_advance(struct ferry_workload *workload, struct link *lin
     if (!no_more || in->retired != in->lane.landed)
         return;
     if (in->lane.has_next || in->retired != in->lane.drawn)
-        workload->takes_turns = false;
+        workload_stop_taking_turns(workload, link);
     if (in->receives && !in->draining)
         cancel_receives(workload);
     if (!in->receives && link->state == LINK_ENDED)

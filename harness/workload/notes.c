@@ -162,7 +162,7 @@ void ferry_workload_abandon(struct ferry_workload *workload, uint32_t peer, bool
         link->gone = true;
         workload->stopped_links += (uint32_t)!dead - link->stopped;
         link->stopped = !dead;
-        workload->takes_turns = false;
+        workload_stop_taking_turns(workload, link);
         workload_link_restart_if_down(workload, link);
     }
     workload_schedule_peer(workload, peer);
@@ -171,6 +171,7 @@ void ferry_workload_abandon(struct ferry_workload *workload, uint32_t peer, bool
 
 void ferry_workload_distrust(struct ferry_workload *workload, uint32_t peer)
 {
+    workload->distrusts = true;
     for (enum way way = WAY_FIRST; way < WAY_COUNT; way++) {
         struct link *link = workload_link(workload, peer, way);
 

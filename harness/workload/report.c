@@ -107,7 +107,7 @@ static void describe_source(struct line *line, const struct source *out)
         add(line, " is the oldest of %u that have not completed", out->posted - out->completed);
     } else if (out->flush_pending) {
         add(line, "; a flush has not completed");
-    } else if (out->failed) {
+    } else if (out->failed && out->lane.has_next) {
         add(line, "; an operation has failed");
     } else if (out->lane.has_next) {
         add(line, "; operation %" PRIu64 " waits for the peer to be ready", out->lane.next.id);

@@ -111,7 +111,7 @@ static void predict_atomic(const struct lane *lane, struct step *step)
             choose(step->operation.bits, CHOICE_VARIANT, 4) ? step->operation.bits : step->before;
 }
 
-static void join_chain(const struct lane *lane, struct step *step)
+__attribute__((noinline)) static void join_chain(const struct lane *lane, struct step *step)
 {
     const struct step *last = lane_step(lane, lane->drawn - 1);
     const uint64_t bits = step->operation.bits;
@@ -225,6 +225,24 @@ uint32_t workload_slot_buffers(const struct lane *lane, const struct step *step,
                    buffers);
 }
 
+void workload_slot_fill(const struct lane *lane, const struct step *step)
+{
+    struct ferry_buffer buffers[FERRY_BUFFERS_MAX];
+    size_t done = 0;
+
+    if (step->operation.buffers == 1) {
+        ferry_payload_fill(first_byte(lane, step, END_SOURCE), step->operation.size,
+                           step->operation.bits, 0);
+        return;
+    }
+    const uint32_t count = workload_slot_buffers(lane, step, END_SOURCE, buffers);
+
+    for (uint32_t i = 0; i < count; i++) {
+        ferry_payload_fill(buffers[i].address, buffers[i].length, step->operation.bits, done);
+        done += buffers[i].length;
+    }
+}
+
 static struct ferry_buffer span_of(const struct ferry_buffer *buffers, uint32_t count)
 {
     uint8_t *first = buffers[count - 1].address;
@@ -313,8 +331,10 @@ static bool buffers_hold(const struct lane *lane, uint32_t index, enum end end,
 {
     const struct step *step = lane_step(lane, index);
     const uint64_t key = step->operation.bits;
-    const bool is_image =
-        end == END_SOURCE ? step->operation.op == FERRY_OP_READ : !is_received(step);
+    /* Only a chain mixes payloads; but a later write may overtake the step that begins one. */
+    const bool in_chain =
+        step->depth || (index + 1 != lane->drawn && lane_step(lane, index + 1)->depth);
+    const bool is_image = in_chain && (end == END_TARGET || step->operation.op == FERRY_OP_READ);
     uint32_t done = 0;
 
     for (uint32_t i = 0; i < count; i++) {
@@ -429,7 +449,8 @@ bool workload_slot_verify(struct ferry_workload *workload, struct link *link, ui
            report_flaw(workload, link, index, end, occasion, &flaw);
 }
 
-static bool take_chain(struct ferry_workload *workload, struct link *link, uint32_t index)
+__attribute__((noinline)) static bool take_chain(struct ferry_workload *workload, struct link *link,
+                                                 uint32_t index)
 {
     const struct lane *lane = &link->in.lane;
     const struct step *step = lane_step(lane, index);
@@ -453,8 +474,8 @@ static bool take_chain(struct ferry_workload *workload, struct link *link, uint3
            guards_hold(workload, link, step, END_TARGET, span);
 }
 
-static bool take_buffers(struct ferry_workload *workload, struct link *link, uint32_t index,
-                         enum end end)
+__attribute__((noinline)) static bool take_buffers(struct ferry_workload *workload,
+                                                   struct link *link, uint32_t index, enum end end)
 {
     const struct lane *lane = lane_at(link, end);
     const struct step *step = lane_step(lane, index);
@@ -489,22 +510,13 @@ bool workload_slot_take(struct ferry_workload *workload, struct link *link, uint
     const struct step *step = lane_step(lane, index);
     const struct ferry_operation *operation = &step->operation;
 
+    if (operation->op <= FERRY_OP_WRITE_IMM && !(step->flags & (STEP_UNTOUCHED | STEP_FAILED)) &&
+        (end == END_SOURCE ? operation->buffers == 1 : step->depth == 0) &&
+        ferry_payload_take_quickly(first_byte(lane, step, end), operation->size, operation->bits))
+        return true;
     if (end == END_TARGET && step->depth)
         return take_chain(workload, link, index);
-    if (operation->op > FERRY_OP_WRITE_IMM || step->flags & (STEP_UNTOUCHED | STEP_FAILED) ||
-        (end == END_SOURCE && operation->buffers > 1))
-        return take_buffers(workload, link, index, end);
-
-    const struct ferry_buffer span = {first_byte(lane, step, end), operation->size, NULL};
-    const size_t right = ferry_payload_take(span.address, span.length, operation->bits, 0);
-    struct flaw flaw;
-
-    if (right < span.length) {
-        payload_flaw(step, (const uint8_t *)span.address + right, right, &flaw);
-        return report_flaw(workload, link, index, end, "it had completed", &flaw);
-    }
-    return ferry_guards_intact(span.address, span.length) ||
-           guards_hold(workload, link, step, end, span);
+    return take_buffers(workload, link, index, end);
 }
 
 bool workload_sweep(struct ferry_workload *workload, struct link *link, const uint8_t *bytes,

@@ -32,18 +32,6 @@ static bool is_my_turn(const struct ferry_workload *workload, const struct link 
            operation->id / workload->plan->round_count + (operation->from > operation->to);
 }
 
-static void fill(const struct lane *lane, const struct step *step)
-{
-    struct ferry_buffer buffers[FERRY_BUFFERS_MAX];
-    const uint32_t count = workload_slot_buffers(lane, step, END_SOURCE, buffers);
-    size_t done = 0;
-
-    for (uint32_t i = 0; i < count; i++) {
-        ferry_payload_fill(buffers[i].address, buffers[i].length, step->operation.bits, done);
-        done += buffers[i].length;
-    }
-}
-
 struct step *workload_source_next(struct ferry_workload *workload, struct link *link)
 {
     struct source *out = &link->out;
@@ -58,7 +46,7 @@ struct step *workload_source_next(struct ferry_workload *workload, struct link *
     struct step *step = workload_lane_draw(workload->plan, lane);
 
     if (has_buffers(step) && step->operation.op != FERRY_OP_READ)
-        fill(lane, step);
+        workload_slot_fill(lane, step);
     return step;
 }
 
@@ -112,9 +100,9 @@ static void aim_badly(const struct source *out, const struct step *step, struct 
 }
 
 /* False if the operation has to wait for its loan. */
-static bool arrange_fault(struct ferry_workload *workload, struct link *link,
-                          const struct step *step, struct ferry_key *garbled,
-                          struct ferry_work *work, struct ferry_region **region)
+__attribute__((noinline)) static bool
+arrange_fault(struct ferry_workload *workload, struct link *link, const struct step *step,
+              struct ferry_key *garbled, struct ferry_work *work, struct ferry_region **region)
 {
     struct loan *loan = &link->out.lane.loan;
 

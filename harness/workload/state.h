@@ -204,6 +204,7 @@ struct ferry_workload {
     uint32_t window;
     struct ferry_capabilities capabilities;
     bool distant;
+    bool distrusts; /* Some peer. */
     bool stepping;
     bool halted;
     bool takes_turns; /* Pingpong, until something fails. */
@@ -367,6 +368,8 @@ void workload_lane_rewind(const struct ferry_plan *plan, struct lane *lane, uint
 /* A step's buffers at one end, without their region. Returns how many. */
 uint32_t workload_slot_buffers(const struct lane *lane, const struct step *step, enum end end,
                                struct ferry_buffer buffers[FERRY_BUFFERS_MAX]);
+/* Writes the payload into its buffers at the source. */
+void workload_slot_fill(const struct lane *lane, const struct step *step);
 /* The one range that holds them. */
 struct ferry_buffer workload_slot_span(const struct lane *lane, const struct step *step,
                                        enum end end);
@@ -387,6 +390,8 @@ bool workload_sweep(struct ferry_workload *workload, struct link *link, const ui
 void workload_schedule_peer(struct ferry_workload *workload, uint32_t peer);
 /* And those to stopped peers, if no other is left. */
 void workload_schedule_stopped(struct ferry_workload *workload);
+/* Some of the link's operations will never land, so no others may wait for them. */
+void workload_stop_taking_turns(struct ferry_workload *workload, const struct link *link);
 
 /* setup.c: judges all memory, once nothing is registered. */
 void workload_memory_check(struct ferry_workload *workload);

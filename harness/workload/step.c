@@ -100,7 +100,6 @@ static bool let_go(struct ferry_workload *workload, struct holding *holding)
 static void start_up(struct ferry_workload *workload)
 {
     if (workload->stage == STAGE_ATTACHING) {
-        /* Commands keep their order, so once the regions are registered the rank is listening. */
         const int error = ferry_client_listen(workload->client, WORKLOAD_SERVICE);
 
         if (error) {
@@ -137,6 +136,13 @@ void workload_schedule_stopped(struct ferry_workload *workload)
         if (workload->links[i].state != LINK_CLOSED)
             workload_schedule(workload, &workload->links[i]);
     }
+}
+
+void workload_stop_taking_turns(struct ferry_workload *workload, const struct link *link)
+{
+    if (workload->takes_turns)
+        workload_schedule_peer(workload, link->peer);
+    workload->takes_turns = false;
 }
 
 static struct link *link_of(struct ferry_workload *workload, const struct ferry_event *event)

@@ -1,8 +1,5 @@
 ferry_test(fault_layer SOURCES test_fault_layer.c USES ferry_faults)
 
-if(NOT TARGET ferry_launch)
-  return()
-endif()
 set(arguments $<TARGET_FILE:ferry_program> ${PROJECT_SOURCE_DIR}/scenarios)
 
 if(TARGET ferry_ofi)

@@ -61,6 +61,23 @@ static void test_long_payload_is_wiped_up_to_its_wrong_byte(void **state)
     }
 }
 
+static void test_quick_take_accepts_nothing_wrong(void **state)
+{
+    (void)state;
+    for (size_t length = 1; length < SHORT_MAX; length++) {
+        ferry_payload_fill(start, length, KEY, 0);
+        for (uint8_t *wrong = start - FERRY_GUARD_SIZE; wrong < start + length + FERRY_GUARD_SIZE;
+             wrong++) {
+            *wrong ^= 1;
+            assert_false(ferry_payload_take_quickly(start, length, KEY));
+            *wrong ^= 1;
+        }
+        if (!ferry_payload_take_quickly(start, length, KEY))
+            assert_int_equal(ferry_payload_take(start, length, KEY, 0), length);
+        assert_int_equal(ferry_guard_match(start, length), length);
+    }
+}
+
 static void test_another_key_or_offset_does_not_match(void **state)
 {
     (void)state;
@@ -91,6 +108,7 @@ int main(void)
         cmocka_unit_test_setup(test_fill_gives_the_same_bytes_at_every_length_and_offset, wipe),
         cmocka_unit_test_setup(test_every_wrong_byte_is_found, wipe),
         cmocka_unit_test_setup(test_long_payload_is_wiped_up_to_its_wrong_byte, wipe),
+        cmocka_unit_test_setup(test_quick_take_accepts_nothing_wrong, wipe),
         cmocka_unit_test_setup(test_another_key_or_offset_does_not_match, wipe),
         cmocka_unit_test_setup(test_every_changed_guard_byte_is_found, wipe),
     };
