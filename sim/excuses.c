@@ -106,6 +106,9 @@ bool ferry_sim_excused(const struct sim_world *world, const struct ferry_violati
 
     if (faults->datagram_loss + faults->packet_corrupt > BEARABLE_LOSS)
         return true;
+    /* A garbled request to connect may reach any rank, which cannot tell whose it is. */
+    if (world->garbage && ranks[0] == ranks[1] && strcmp(violation->checker, "private data") == 0)
+        return true;
     for (int end = 0; end < 2; end++) {
         const struct sim_party *rank = &world->parties[ranks[end]];
 

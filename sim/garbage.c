@@ -17,6 +17,9 @@ enum {
     AFTER_SENDER = KEY_AT + KEY_SIZE + (int)sizeof(struct ferry_address),
 
     HEADER_SIZE = 64, /* Most damage goes to the first bytes, where the fields are. */
+    /* A greeting's flag, service and cookie. The rest, address and private data, names its sender.
+     */
+    GREETING_HEAD = 9,
     GRACE_NS = 400000,
 };
 
@@ -152,6 +155,21 @@ static void spoil_entry(struct ferry_random *random, uint8_t *bytes)
     }
 }
 
+static uint32_t before_name(uint32_t length, const struct ferry_blob *greeting)
+{
+    return length - (ferry_max32(greeting->length, GREETING_HEAD) - GREETING_HEAD);
+}
+
+static void spoil_datagram(struct ferry_random *random, uint8_t *bytes, uint32_t length)
+{
+    struct ferry_datagram before;
+
+    if (ferry_datagram_decode(bytes, length, &before) == FERRY_DECODED &&
+        before.type <= FERRY_DATAGRAM_REPLY)
+        length = before_name(length, &before.payload);
+    spoil_bytes(random, bytes + AFTER_SENDER, length - AFTER_SENDER);
+}
+
 static void spoil_command(struct ferry_random *random, uint8_t *bytes, uint32_t length)
 {
     uint8_t encoded[FERRY_BUS_MESSAGE_MAX];
@@ -159,7 +177,9 @@ static void spoil_command(struct ferry_random *random, uint8_t *bytes, uint32_t 
     struct ferry_command command;
 
     ferry_command_decode(bytes, length, &before);
-    spoil_bytes(random, bytes, length);
+    spoil_bytes(random, bytes,
+                before.type == FERRY_COMMAND_CONNECT ? before_name(length, &before.payload)
+                                                     : length);
     if (!ferry_command_decode(bytes, length, &command) || command.type != FERRY_COMMAND_POST ||
         !ferry_op_has_key(command.op) || command.op == FERRY_OP_READ)
         return;
@@ -209,7 +229,7 @@ uint32_t ferry_sim_garble(struct ferry_sim_process *process, enum ferry_sim_acti
     else if (action == FERRY_SIM_DO_DATAGRAM && choice == 0)
         bytes[TYPE_AT] = (uint8_t)ferry_random_below(&random, 16);
     else if (action == FERRY_SIM_DO_DATAGRAM)
-        spoil_bytes(&random, bytes + AFTER_SENDER, length - AFTER_SENDER);
+        spoil_datagram(&random, bytes, length);
     else if (action == FERRY_SIM_DO_COMMAND)
         spoil_command(&random, bytes, length);
     else
