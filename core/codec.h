@@ -10,7 +10,11 @@
 #include "core/bytes.h"
 
 /* Inlined, so that each direction compiles to plain loads or stores. */
+#ifdef __OPTIMIZE__
 #define FERRY_CODER static inline __attribute__((always_inline))
+#else
+#define FERRY_CODER static inline
+#endif
 
 struct ferry_codec {
     uint8_t *out;      /* When writing; large enough for the format. */
