@@ -3,11 +3,7 @@ include(CMakePackageConfigHelpers)
 set(templates ${CMAKE_CURRENT_LIST_DIR}/package)
 set(staged ${PROJECT_BINARY_DIR}/package)
 
-foreach(target ferry_program ferryd ferry-rank ferry ferry_static)
-  if(TARGET ${target})
-    install(TARGETS ${target})
-  endif()
-endforeach()
+install(TARGETS ferry ferry_static ferry-rank)
 install(FILES include/ferry.h TYPE INCLUDE)
 
 # What libferry.a needs besides.
@@ -31,6 +27,7 @@ if(FERRY_CARD)
   return()
 endif()
 
+install(TARGETS ferry_program ferryd)
 install(DIRECTORY scenarios DESTINATION ${CMAKE_INSTALL_DATADIR}/ferry)
 install(DIRECTORY tests/findings DESTINATION ${CMAKE_INSTALL_DATADIR}/ferry OPTIONAL
         FILES_MATCHING PATTERN *.ini)
@@ -39,11 +36,16 @@ install(DIRECTORY docs TYPE DOC PATTERN man EXCLUDE)
 install(DIRECTORY examples TYPE DOC OPTIONAL FILES_MATCHING PATTERN *.c)
 install(FILES docs/man/libferry.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)
 
-# systemd needs an absolute path, so the unit is written when the prefix is known.
+# The unit alone holds an absolute path, which is known only once --prefix has been given.
+set(FERRY_UNIT_PREFIX "" CACHE PATH "Where the systemd unit looks for ferry, if not in the prefix")
 install(CODE "
-  cmake_path(APPEND CMAKE_INSTALL_PREFIX \"${CMAKE_INSTALL_BINDIR}\" OUTPUT_VARIABLE bindir)
-  configure_file(\"${PROJECT_SOURCE_DIR}/cli/ferryd/ferryd.service.in\"
-                 \"${staged}/ferryd.service\" @ONLY)")
+  set(prefix \"${FERRY_UNIT_PREFIX}\")
+  if(NOT prefix)
+    set(prefix \"\${CMAKE_INSTALL_PREFIX}\")
+  endif()
+  get_filename_component(prefix \"\${prefix}\" ABSOLUTE)
+  get_filename_component(bindir \"${CMAKE_INSTALL_BINDIR}\" ABSOLUTE BASE_DIR \"\${prefix}\")
+  configure_file(\"${PROJECT_SOURCE_DIR}/cli/ferryd/ferryd.service.in\" \"${staged}/ferryd.service\" @ONLY)")
 install(FILES ${staged}/ferryd.service DESTINATION lib/systemd/system)
 
 # The programs write their own manual pages.
@@ -51,7 +53,7 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_custom_command(OUTPUT ${staged}/man/man1/ferry.1
     COMMAND ${CMAKE_COMMAND} -DBIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} -DOUTPUT=${staged}/man
             -P ${CMAKE_CURRENT_LIST_DIR}/ManPages.cmake
-    DEPENDS ferry_program $<TARGET_NAME_IF_EXISTS:ferryd> ${CMAKE_CURRENT_LIST_DIR}/ManPages.cmake
+    DEPENDS ferry_program ferryd ${CMAKE_CURRENT_LIST_DIR}/ManPages.cmake
     COMMENT "Writing the manual pages" VERBATIM)
   add_custom_target(man_pages ALL DEPENDS ${staged}/man/man1/ferry.1)
   install(DIRECTORY ${staged}/man/ TYPE MAN)
@@ -62,6 +64,8 @@ set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CPACK_PACKAGE_CONTACT "The ferry project" CACHE STRING "The maintainer of the .deb")
 set(CPACK_PACKAGE_DESCRIPTION
     "The proxy daemon, the library for ranks, and the simulator, fuzzer and\ncluster checks that test them.")
+set(CPACK_SET_DESTDIR ON)
+set(CPACK_INSTALL_PREFIX /usr)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
