@@ -73,6 +73,5 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS OFF)
 # Both are loaded only when needed.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ibverbs-providers, libfabric1")
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${templates}/triggers)
 set(CPACK_SOURCE_GENERATOR "")
 include(CPack)

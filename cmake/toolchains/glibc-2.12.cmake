@@ -17,5 +17,5 @@ set(CMAKE_C_STANDARD_INCLUDE_DIRECTORIES ${OLD_LIBRARIES}/include)
 set(CMAKE_C_FLAGS_INIT "-D__NO_STRING_INLINES -Werror=implicit-function-declaration")
 
 # The libibverbs that is linked against is this machine's, whose own needs are not the node's.
-set(CMAKE_EXE_LINKER_FLAGS_INIT "-Wl,--allow-shlib-undefined,--as-needed")
-set(CMAKE_SHARED_LINKER_FLAGS_INIT "-Wl,--as-needed")
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-L${OLD_LIBRARIES}/lib -Wl,--allow-shlib-undefined,--as-needed")
+set(CMAKE_SHARED_LINKER_FLAGS_INIT "-L${OLD_LIBRARIES}/lib -Wl,--as-needed")
