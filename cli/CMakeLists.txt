@@ -2,6 +2,7 @@
 ferry_layer(cli SOURCES command.c inputs.c manual.c page.c places.c USES ferry_scenario_file)
 
 add_executable(ferry_program
+  bench.c
   commands.c
   config.c
   doctor.c
@@ -17,6 +18,6 @@ add_executable(ferry_program
   stat_tree.c
 )
 set_target_properties(ferry_program PROPERTIES OUTPUT_NAME ferry)
-target_link_libraries(ferry_program PRIVATE ferry_cli ferry_doctor ferry_output ferry_fuzz)
+target_link_libraries(ferry_program PRIVATE ferry_cli ferry_doctor ferry_output ferry_fuzz ferry_sim_bench)
 
 add_subdirectory(ferryd)

@@ -74,8 +74,8 @@ enum ferry_exit ferry_load_settings(const struct ferry_arguments *arguments, con
     return conclude(arguments, refused, &notes, &error);
 }
 
-static int choose_fabric(const struct ferry_arguments *arguments, struct ferry_settings *settings,
-                         struct ferry_error *error)
+int ferry_choose_fabric(const struct ferry_arguments *arguments, struct ferry_settings *settings,
+                        struct ferry_error *error)
 {
     const bool provider = ferry_argument_given(arguments, "provider");
     const bool device = ferry_argument_given(arguments, "device");
@@ -113,7 +113,7 @@ static int load_machine(const struct ferry_arguments *arguments,
     }
     if (apply_flags(arguments, true, settings, error))
         return -EINVAL;
-    return choose_fabric(arguments, settings, error);
+    return ferry_choose_fabric(arguments, settings, error);
 }
 
 enum ferry_exit ferry_load_scenario(const struct ferry_arguments *arguments, const char *path,

@@ -35,6 +35,10 @@
 enum ferry_exit ferry_load_settings(const struct ferry_arguments *arguments, const char *path,
                                     struct ferry_settings *settings);
 
+/* Settles a fabric that is auto, as below. Returns -EINVAL for options that do not go with it. */
+int ferry_choose_fabric(const struct ferry_arguments *arguments, struct ferry_settings *settings,
+                        struct ferry_error *error);
+
 /* The scenario at `path` (NULL: the defaults) under --config, the environment and --set; --seed is
  * left to the caller, who also frees the scenario. `settings` gets the machine's settings, with the
  * scenario's [proxy] as its core. Its fabric is never auto: that becomes the simulator, unless

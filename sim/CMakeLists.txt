@@ -9,3 +9,4 @@ ferry_layer(sim
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/CMakeLists.txt)
   add_subdirectory(fuzz)
 endif()
+add_subdirectory(bench)

@@ -1,0 +1,1 @@
+ferry_layer(sim_bench SOURCES simulated.c USES ferry_sim ferry_bench)
