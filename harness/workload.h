@@ -121,6 +121,8 @@ enum ferry_workload_phase ferry_workload_phase(const struct ferry_workload *work
 const struct ferry_tally *ferry_workload_tally(const struct ferry_workload *workload);
 /* Grows with every post, event and change of phase. */
 uint64_t ferry_workload_progress(const struct ferry_workload *workload);
+/* Messages pending to peers that are stopped for good. They may stay in the client for ever. */
+uint32_t ferry_workload_stranded(const struct ferry_workload *workload);
 /* Writes what the rank is waiting for, a line for each connection, cut to fit. For a stall. */
 void ferry_workload_describe(const struct ferry_workload *workload, char *text, size_t capacity);
 

@@ -468,6 +468,9 @@ void ferry_sim_party_finish(struct sim_party *party)
         ferry_sim_explain(world, &blame);
     close_party(party, &left);
     retire(party);
+    if (!party->id.proxy)
+        left.work_requests -=
+            ferry_min32(left.work_requests, ferry_workload_stranded(party->workload));
     /* A message that a dead rank sent, and that nobody then asked for, is held until the close. */
     if (!party->id.proxy && world->progress.troubled)
         left.packets = 0;

@@ -27,7 +27,6 @@ struct rank {
     struct ferry_client *client;
     uint64_t digest;
     uint64_t told_progress;
-    bool left_work; /* Pending on a peer that is stopped for good. */
 };
 
 static struct rank *rank_of(struct ferry_workload_host *host)
@@ -82,7 +81,6 @@ static int take_frame(struct player *player, struct ferry_frame *frame)
         return -EPROTO;
     const bool dead = ferry_frame_number(frame);
 
-    rank->left_work |= !dead;
     ferry_workload_abandon(rank->workload, frame->rank, dead);
     return 0;
 }
@@ -172,7 +170,8 @@ static void drive(struct rank *rank)
 static void close_client(struct rank *rank)
 {
     struct player *player = &rank->player;
-    const bool orderly = player->finishing && !rank->left_work && !ferry_client_state(rank->client);
+    const bool orderly = player->finishing && !ferry_workload_stranded(rank->workload) &&
+                         !ferry_client_state(rank->client);
     struct ferry_leftovers leftovers;
 
     player_part_with_core(player);

@@ -51,6 +51,15 @@ static uint32_t gather(const struct lane *lane, const struct step *step, enum en
     return count;
 }
 
+uint32_t ferry_workload_stranded(const struct ferry_workload *workload)
+{
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; workload->has_stopped_peer && i < workload->link_count; i++)
+        count += workload->links[i].stopped ? workload->links[i].out.sends : 0;
+    return count;
+}
+
 static void post_sends(struct ferry_workload *workload, struct link *link)
 {
     struct source *out = &link->out;
@@ -66,6 +75,7 @@ static void post_sends(struct ferry_workload *workload, struct link *link)
                                                 work_id(link, WORK_OPERATION, out->posted))))
             return;
         workload->message_sends++;
+        out->sends++;
         workload_source_posted(workload, link, step);
     }
 }
@@ -166,7 +176,8 @@ void workload_messages_advance(struct ferry_workload *workload, struct link *lin
         workload_messages_sever(workload, link);
         return;
     }
-    out->failed |= link->gone;
+    out->failed |=
+        link->gone || ferry_workload_stranded(workload) == workload->capabilities.message_depth;
     if (link->peer_greeted && !out->failed)
         post_sends(workload, link);
     if (out->completed == out->posted &&
@@ -176,9 +187,12 @@ void workload_messages_advance(struct ferry_workload *workload, struct link *lin
     const bool no_more = link->peer_down || link->gone;
 
     workload_target_progress(workload, link);
-    post_receives(workload, link, no_more ? in->lane.landed : in->lane.ready);
-    if (!no_more || in->retired != in->lane.landed)
-        return;
+    /* After a failure, other receives may have taken the messages that these wait for. */
+    if (!no_more || !in->failed) {
+        post_receives(workload, link, no_more ? in->lane.landed : in->lane.ready);
+        if (!no_more || in->retired != in->lane.landed)
+            return;
+    }
     if (in->lane.has_next || in->retired != in->lane.drawn)
         workload_stop_taking_turns(workload, link);
     if (in->receives && !in->draining)
@@ -297,10 +311,12 @@ void workload_messages_complete(struct ferry_workload *workload, struct link *li
     const struct source *out = &link->out;
     const struct target *in = &link->in;
 
-    if (event->op == FERRY_OP_MESSAGE_SEND)
+    if (event->op == FERRY_OP_MESSAGE_SEND) {
         workload->message_sends--;
-    else
+        link->out.sends--;
+    } else {
         workload->message_receives--;
+    }
     if (link->muted)
         return;
     if (event->op == FERRY_OP_MESSAGE_SEND && event->id == work_id(link, WORK_OPERATION, index) &&

@@ -152,6 +152,7 @@ int ferry_workload_deliver(struct ferry_workload *workload, uint32_t from, const
 
 void ferry_workload_abandon(struct ferry_workload *workload, uint32_t peer, bool dead)
 {
+    workload->has_stopped_peer |= !dead;
     for (enum way way = WAY_FIRST; way < WAY_COUNT; way++) {
         struct link *link = workload_link(workload, peer, way);
 
@@ -167,6 +168,8 @@ void ferry_workload_abandon(struct ferry_workload *workload, uint32_t peer, bool
     }
     workload_schedule_peer(workload, peer);
     workload_schedule_stopped(workload);
+    if (!ferry_list_empty(&workload->watch))
+        workload->host->wake(workload->host, workload->rank);
 }
 
 void ferry_workload_distrust(struct ferry_workload *workload, uint32_t peer)

@@ -105,6 +105,7 @@ struct source {
     uint32_t posted;
     uint32_t completed;
     uint32_t reported;  /* In a LANDED note. */
+    uint32_t sends;     /* Messages that the client still has. */
     uint32_t settling;  /* These will have landed once what is posted completes. */
     uint32_t sequence;  /* Posts on this connection. */
     uint32_t flush_at;  /* How many were posted before the uncounted flush, */
@@ -205,6 +206,7 @@ struct ferry_workload {
     struct ferry_capabilities capabilities;
     bool distant;
     bool distrusts; /* Some peer. */
+    bool has_stopped_peer;
     bool stepping;
     bool halted;
     bool takes_turns; /* Pingpong, until something fails. */

@@ -38,8 +38,10 @@ void ferry_workload_detach(struct ferry_workload *workload)
     workload->exposed.retrying = workload->own.retrying = false;
     workload->message_sends = workload->message_receives = 0;
     workload->stepping = true;
-    for (uint32_t number = 0; number < workload->link_count; number++)
+    for (uint32_t number = 0; number < workload->link_count; number++) {
+        workload->links[number].out.sends = 0;
         workload_link_sever(workload, &workload->links[number]);
+    }
     workload->stepping = false;
 }
 
@@ -236,7 +238,8 @@ static void advance_links(struct ferry_workload *workload)
 /* The stages other than work. */
 static void change_stage(struct ferry_workload *workload)
 {
-    const bool quiet = !ferry_client_connections(workload->client) && !workload->message_sends &&
+    const bool quiet = !ferry_client_connections(workload->client) &&
+                       workload->message_sends == ferry_workload_stranded(workload) &&
                        !workload->message_receives;
 
     if (workload->stage == STAGE_LOSING) {
