@@ -132,12 +132,19 @@ static void cancel_receives(struct ferry_workload *workload)
     ferry_client_message_cancel(workload->client);
 }
 
+/* Other links may be waiting for these places. */
+static void give_up_reservations(struct ferry_workload *workload, struct link *link)
+{
+    if (link->in.reserved)
+        workload->wake_ns = 0;
+    workload->message_reserved -= link->in.reserved;
+    link->in.reserved = 0;
+}
+
 static void close_link(struct ferry_workload *workload, struct link *link)
 {
     workload_target_clear(workload, link);
-    workload->message_reserved -= link->in.reserved;
-    link->in.reserved = 0;
-    workload->wake_ns = 0; /* Other links may be waiting for those places. */
+    give_up_reservations(workload, link);
     workload_link_close(workload, link);
 }
 
@@ -197,6 +204,8 @@ void workload_messages_advance(struct ferry_workload *workload, struct link *lin
         workload_stop_taking_turns(workload, link);
     if (in->receives && !in->draining)
         cancel_receives(workload);
+    if (!in->receives)
+        give_up_reservations(workload, link);
     if (!in->receives && link->state == LINK_ENDED)
         close_link(workload, link);
 }

@@ -238,12 +238,13 @@ static void advance_links(struct ferry_workload *workload)
 /* The stages other than work. */
 static void change_stage(struct ferry_workload *workload)
 {
-    const bool quiet = !ferry_client_connections(workload->client) &&
-                       workload->message_sends == ferry_workload_stranded(workload) &&
-                       !workload->message_receives;
+    const bool unconnected = !ferry_client_connections(workload->client);
+    const bool quiet = unconnected && !workload->message_receives &&
+                       workload->message_sends == ferry_workload_stranded(workload);
 
     if (workload->stage == STAGE_LOSING) {
-        if (quiet)
+        /* A near rank's messages use its own core, so losing the proxy does not flush them. */
+        if (quiet || (unconnected && workload->capabilities.role == FERRY_ROLE_NEAR))
             workload->phase = FERRY_WORKLOAD_LOST;
     } else if (workload->stage == STAGE_DEREGISTERING) {
         const bool exposed = let_go(workload, &workload->exposed);
