@@ -2,6 +2,7 @@
 ferry_layer(harness
   SOURCES
     explain.c
+    snapshot.c
     overlap.c
     payload.c
     plan.c

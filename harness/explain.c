@@ -2,10 +2,9 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "ferry.h"
+#include "harness/snapshot.h"
 #include "os/memory.h"
 #include "os/text.h"
 
@@ -15,128 +14,6 @@ enum {
     EVENTS_SHOWN = 16,
     PHRASE_MAX = 128,
 };
-
-/* A copy of a core's view, so that one part can be read against another. */
-struct snapshot {
-    struct ferry_visitor visitor;
-    const struct ferry_explain_subject *subject;
-    bool failed;
-    struct ferry_device_view device;
-    struct pool {
-        struct ferry_pool_view view;
-        uint32_t first_slice;
-        uint32_t slice_count;
-    } * pools;
-    struct ferry_slice_view *slices;
-    struct ferry_rank_view *ranks;
-    struct ferry_channel_view *channels; /* Their texts are static. */
-    struct ferry_history_event *events;
-    uint32_t pool_count, pool_capacity;
-    uint32_t slice_count, slice_capacity;
-    uint32_t rank_count, rank_capacity;
-    uint32_t channel_count, channel_capacity;
-    uint32_t event_count, event_capacity;
-};
-
-/* Returns the array, with a copy of `item` at its end if there was memory. */
-static void *append(struct snapshot *snapshot, void *items, const void *item, size_t size,
-                    uint32_t *count, uint32_t *capacity)
-{
-    uint8_t *grown = snapshot->failed ? NULL : ferry_array_grow(items, size, *count, capacity);
-
-    if (!grown) {
-        snapshot->failed = true;
-        return items;
-    }
-    memcpy(grown + size * (*count)++, item, size);
-    return grown;
-}
-
-static void copy_device(struct ferry_visitor *visitor, const struct ferry_device_view *device)
-{
-    ((struct snapshot *)visitor)->device = *device;
-}
-
-static void copy_pool(struct ferry_visitor *visitor, const struct ferry_pool_view *view)
-{
-    struct snapshot *snapshot = (struct snapshot *)visitor;
-    const struct pool pool = {*view, snapshot->slice_count, 0};
-
-    snapshot->pools = append(snapshot, snapshot->pools, &pool, sizeof(pool), &snapshot->pool_count,
-                             &snapshot->pool_capacity);
-}
-
-static void copy_slice(struct ferry_visitor *visitor, const struct ferry_slice_view *slice)
-{
-    struct snapshot *snapshot = (struct snapshot *)visitor;
-
-    snapshot->slices = append(snapshot, snapshot->slices, slice, sizeof(*slice),
-                              &snapshot->slice_count, &snapshot->slice_capacity);
-    if (!snapshot->failed)
-        snapshot->pools[snapshot->pool_count - 1].slice_count++;
-}
-
-static void copy_rank(struct ferry_visitor *visitor, const struct ferry_rank_view *rank)
-{
-    struct snapshot *snapshot = (struct snapshot *)visitor;
-
-    snapshot->ranks = append(snapshot, snapshot->ranks, rank, sizeof(*rank), &snapshot->rank_count,
-                             &snapshot->rank_capacity);
-}
-
-static void copy_channel(struct ferry_visitor *visitor, const struct ferry_channel_view *channel)
-{
-    struct snapshot *snapshot = (struct snapshot *)visitor;
-
-    snapshot->channels = append(snapshot, snapshot->channels, channel, sizeof(*channel),
-                                &snapshot->channel_count, &snapshot->channel_capacity);
-}
-
-static void copy_event(struct ferry_visitor *visitor, const struct ferry_history_event *event)
-{
-    struct snapshot *snapshot = (struct snapshot *)visitor;
-
-    snapshot->events = append(snapshot, snapshot->events, event, sizeof(*event),
-                              &snapshot->event_count, &snapshot->event_capacity);
-}
-
-static void snapshot_take(struct snapshot *snapshot, const struct ferry_explain_subject *subject)
-{
-    const struct ferry_visitor visitor = {copy_device, copy_pool,    copy_slice,
-                                          copy_rank,   copy_channel, copy_event};
-
-    memset(snapshot, 0, sizeof(*snapshot));
-    snapshot->visitor = visitor;
-    snapshot->subject = subject;
-    ferry_core_visit(subject->core, &snapshot->visitor);
-}
-
-static void snapshot_free(struct snapshot *snapshot)
-{
-    free(snapshot->pools);
-    free(snapshot->slices);
-    free(snapshot->ranks);
-    free(snapshot->channels);
-    free(snapshot->events);
-}
-
-static const struct ferry_channel_view *channel_of(const struct snapshot *snapshot, uint32_t id)
-{
-    for (uint32_t i = 0; i < snapshot->channel_count; i++) {
-        if (snapshot->channels[i].id == id)
-            return &snapshot->channels[i];
-    }
-    return NULL;
-}
-
-static const struct pool *pool_at(const struct snapshot *snapshot, const uint8_t *memory)
-{
-    for (uint32_t i = 0; memory && i < snapshot->pool_count; i++) {
-        if (snapshot->pools[i].view.memory == memory)
-            return &snapshot->pools[i];
-    }
-    return NULL;
-}
 
 static uint64_t source_of(const struct ferry_channel_view *channel)
 {
@@ -170,11 +47,11 @@ const char *ferry_explain_time(char buffer[FERRY_TIME_TEXT_MAX], uint64_t ns)
 }
 
 /* "op 17 (rank 0 -> 3)", or without an id "op #2 (rank 0 -> 3)". */
-static const char *name_operation(char phrase[PHRASE_MAX], const struct snapshot *snapshot,
+static const char *name_operation(char phrase[PHRASE_MAX], const struct ferry_snapshot *snapshot,
                                   uint32_t channel_id, uint32_t index)
 {
     const struct ferry_operation_namer *namer = snapshot->subject->namer;
-    const struct ferry_channel_view *channel = channel_of(snapshot, channel_id);
+    const struct ferry_channel_view *channel = ferry_snapshot_channel(snapshot, channel_id);
     uint32_t id = index;
     bool named;
 
@@ -200,7 +77,8 @@ static bool joins(const struct ferry_explain_focus *focus, const struct ferry_ch
             (channel->label == focus->ranks[1] && channel->peer_label == focus->ranks[0]));
 }
 
-static bool slice_in_range(const struct ferry_explain_focus *focus, const struct pool *pool,
+static bool slice_in_range(const struct ferry_explain_focus *focus,
+                           const struct ferry_snapshot_pool *pool,
                            const struct ferry_slice_view *slice)
 {
     return pool->view.memory == focus->pool &&
@@ -208,10 +86,11 @@ static bool slice_in_range(const struct ferry_explain_focus *focus, const struct
 }
 
 /* Whether the channel holds a slice in the range in focus: any, or that of `operation`. */
-static bool holds_range(const struct snapshot *snapshot, const struct ferry_explain_focus *focus,
-                        uint32_t channel, const uint32_t *operation)
+static bool holds_range(const struct ferry_snapshot *snapshot,
+                        const struct ferry_explain_focus *focus, uint32_t channel,
+                        const uint32_t *operation)
 {
-    const struct pool *pool = pool_at(snapshot, focus->pool);
+    const struct ferry_snapshot_pool *pool = ferry_snapshot_pool_at(snapshot, focus->pool);
 
     for (uint32_t i = 0; pool && i < pool->slice_count; i++) {
         const struct ferry_slice_view *slice = &snapshot->slices[pool->first_slice + i];
@@ -223,7 +102,7 @@ static bool holds_range(const struct snapshot *snapshot, const struct ferry_expl
     return false;
 }
 
-static void add_slice(struct ferry_text *text, const struct snapshot *snapshot,
+static void add_slice(struct ferry_text *text, const struct ferry_snapshot *snapshot,
                       const struct ferry_slice_view *slice, bool marked)
 {
     char phrase[PHRASE_MAX];
@@ -247,8 +126,9 @@ static void add_omitted(struct ferry_text *text, uint32_t *omitted, const char *
     *omitted = 0;
 }
 
-static void add_pool(struct ferry_text *text, const struct snapshot *snapshot,
-                     const struct pool *pool, const struct ferry_explain_focus *focus)
+static void add_pool(struct ferry_text *text, const struct ferry_snapshot *snapshot,
+                     const struct ferry_snapshot_pool *pool,
+                     const struct ferry_explain_focus *focus)
 {
     const struct ferry_pool_view *view = &pool->view;
     uint32_t omitted = 0;
@@ -271,7 +151,7 @@ static void add_pool(struct ferry_text *text, const struct snapshot *snapshot,
         const struct ferry_slice_view *slice = &snapshot->slices[pool->first_slice + i];
         const bool marked =
             slice_in_range(focus, pool, slice) ||
-            (!slice->released && joins(focus, channel_of(snapshot, slice->channel)));
+            (!slice->released && joins(focus, ferry_snapshot_channel(snapshot, slice->channel)));
 
         if (i < SLICES_SHOWN / 2 || pool->slice_count - i <= SLICES_SHOWN / 2 ||
             slice_in_range(focus, pool, slice) || (marked && i < 4 * SLICES_SHOWN)) {
@@ -283,7 +163,7 @@ static void add_pool(struct ferry_text *text, const struct snapshot *snapshot,
     }
 }
 
-static void add_ranks(struct ferry_text *text, const struct snapshot *snapshot)
+static void add_ranks(struct ferry_text *text, const struct ferry_snapshot *snapshot)
 {
     for (uint32_t i = 0; i < snapshot->rank_count; i++) {
         const struct ferry_rank_view *rank = &snapshot->ranks[i];
@@ -308,7 +188,7 @@ static void add_ring(struct ferry_text *text, const char *name, const struct fer
                       ring->depth, ring->head, ring->tail);
 }
 
-static void add_channel(struct ferry_text *text, const struct snapshot *snapshot,
+static void add_channel(struct ferry_text *text, const struct ferry_snapshot *snapshot,
                         const struct ferry_channel_view *channel, bool marked)
 {
     char phrase[PHRASE_MAX];
@@ -346,7 +226,7 @@ static bool is_busy(const struct ferry_channel_view *channel)
 }
 
 /* Those in focus come first, then the busy, then as many idle ones as there is room for. */
-static void add_channels(struct ferry_text *text, const struct snapshot *snapshot,
+static void add_channels(struct ferry_text *text, const struct ferry_snapshot *snapshot,
                          const struct ferry_explain_focus *focus)
 {
     const bool focused = focus->pool || focus->connection;
@@ -383,17 +263,18 @@ static bool is_slice_event(const struct ferry_history_event *event, bool inbound
                      event->kind == FERRY_HISTORY_OUT_RELEASED;
 }
 
-static bool event_in_focus(const struct snapshot *snapshot, const struct ferry_explain_focus *focus,
+static bool event_in_focus(const struct ferry_snapshot *snapshot,
+                           const struct ferry_explain_focus *focus,
                            const struct ferry_history_event *event)
 {
-    const struct pool *pool = pool_at(snapshot, focus->pool);
+    const struct ferry_snapshot_pool *pool = ferry_snapshot_pool_at(snapshot, focus->pool);
 
     if (!focus->pool && !focus->connection)
         return true;
     if (pool && event->job == pool->view.job && is_slice_event(event, pool->view.inbound) &&
         meets(event->offset, event->length, focus->offset, focus->length))
         return true;
-    return joins(focus, channel_of(snapshot, event->channel)) ||
+    return joins(focus, ferry_snapshot_channel(snapshot, event->channel)) ||
            holds_range(snapshot, focus, event->channel, &event->operation);
 }
 
@@ -437,10 +318,10 @@ static void add_event_details(struct ferry_text *text, const struct ferry_histor
     }
 }
 
-static void add_event(struct ferry_text *text, const struct snapshot *snapshot,
+static void add_event(struct ferry_text *text, const struct ferry_snapshot *snapshot,
                       const struct ferry_history_event *event)
 {
-    const struct ferry_channel_view *channel = channel_of(snapshot, event->channel);
+    const struct ferry_channel_view *channel = ferry_snapshot_channel(snapshot, event->channel);
     char phrase[PHRASE_MAX];
     char time[FERRY_TIME_TEXT_MAX];
 
@@ -467,7 +348,7 @@ static void add_event(struct ferry_text *text, const struct snapshot *snapshot,
     ferry_text_add(text, "\n");
 }
 
-static void add_history(struct ferry_text *text, const struct snapshot *snapshot,
+static void add_history(struct ferry_text *text, const struct ferry_snapshot *snapshot,
                         const struct ferry_explain_focus *focus)
 {
     uint32_t first = snapshot->event_count;
@@ -488,7 +369,7 @@ static void add_history(struct ferry_text *text, const struct snapshot *snapshot
     }
 }
 
-static void add_core(struct ferry_text *text, const struct snapshot *snapshot,
+static void add_core(struct ferry_text *text, const struct ferry_snapshot *snapshot,
                      const struct ferry_explain_focus *focus)
 {
     const struct ferry_device_view *device = &snapshot->device;
@@ -515,16 +396,16 @@ void ferry_explain_core(struct ferry_text *text, const struct ferry_explain_subj
                         const struct ferry_explain_focus *focus)
 {
     static const struct ferry_explain_focus nothing;
-    struct snapshot snapshot;
+    struct ferry_snapshot snapshot;
 
-    snapshot_take(&snapshot, subject);
+    ferry_snapshot_take(&snapshot, subject);
     add_core(text, &snapshot, focus ? focus : &nothing);
-    snapshot_free(&snapshot);
+    ferry_snapshot_free(&snapshot);
 }
 
 /* The live slice that holds all of a transfer, other than `except`: the newest, or the oldest. */
-static const struct ferry_slice_view *slice_holding(const struct snapshot *snapshot,
-                                                    const struct pool *pool,
+static const struct ferry_slice_view *slice_holding(const struct ferry_snapshot *snapshot,
+                                                    const struct ferry_snapshot_pool *pool,
                                                     const struct ferry_overlap_use *use,
                                                     bool newest,
                                                     const struct ferry_slice_view *except)
@@ -541,7 +422,7 @@ static const struct ferry_slice_view *slice_holding(const struct snapshot *snaps
     return found;
 }
 
-static void add_holder(struct ferry_text *text, const struct snapshot *snapshot,
+static void add_holder(struct ferry_text *text, const struct ferry_snapshot *snapshot,
                        const struct ferry_slice_view *slice, const struct ferry_overlap_use *use)
 {
     char phrase[PHRASE_MAX];
@@ -566,8 +447,9 @@ static const char *mover_words(const struct ferry_overlap_use *use)
     return words[use->mover];
 }
 
-static void add_clash(struct ferry_text *text, const struct snapshot *snapshot,
-                      const struct pool *pool, const struct ferry_overlap_clash *clash)
+static void add_clash(struct ferry_text *text, const struct ferry_snapshot *snapshot,
+                      const struct ferry_snapshot_pool *pool,
+                      const struct ferry_overlap_clash *clash)
 {
     const struct ferry_slice_view *later = slice_holding(snapshot, pool, &clash->later, true, NULL);
     const bool fills = clash->later.fills;
@@ -620,10 +502,10 @@ void ferry_explain_overlap(struct ferry_text *text, const struct ferry_explain_s
                            const uint8_t *pool, const struct ferry_overlap_clash *clash, bool brief)
 {
     const struct ferry_explain_focus focus = {pool, clash->offset, clash->length, false, {0, 0}};
-    struct snapshot snapshot;
+    struct ferry_snapshot snapshot;
 
-    snapshot_take(&snapshot, subject);
-    add_clash(text, &snapshot, pool_at(&snapshot, pool), clash);
+    ferry_snapshot_take(&snapshot, subject);
+    add_clash(text, &snapshot, ferry_snapshot_pool_at(&snapshot, pool), clash);
     if (!brief) {
         ferry_text_add(text, "The transfers:\n");
         add_transfer(text, &clash->earlier);
@@ -631,5 +513,5 @@ void ferry_explain_overlap(struct ferry_text *text, const struct ferry_explain_s
         ferry_text_add(text, "\n");
         add_core(text, &snapshot, &focus);
     }
-    snapshot_free(&snapshot);
+    ferry_snapshot_free(&snapshot);
 }

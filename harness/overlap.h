@@ -47,7 +47,7 @@ struct ferry_overlap_clash {
 /* For a pool of 1 byte to 2 GiB. The allocator is borrowed, and asked again whenever more transfers
  * are live than ever before. Returns 0 or -ENOMEM. */
 int ferry_overlap_open(struct ferry_allocator *allocator, uint64_t pool_size,
-                       struct ferry_overlap **overlap);
+                       struct ferry_overlap **opened);
 void ferry_overlap_close(struct ferry_overlap *overlap);
 
 /* A transfer may touch its range from now on. Returns 0; -EEXIST with `clash` filled in; or

@@ -155,7 +155,7 @@ static void write_name(const struct sim_strike *strike, char name[FERRY_SIM_NAME
     char who[24];
     char when[24] = "start";
 
-    if (strike->kind == LINK_BREAK)
+    if (strike->peer)
         (void)snprintf(who, sizeof(who), "r%u-r%u", id->number, strike->peer->id.number);
     else
         (void)snprintf(who, sizeof(who), "%s%u", id->proxy ? "proxy" : "rank", id->number);

@@ -212,7 +212,7 @@ void ferry_sim_adapter_raise(struct ferry_sim_adapter *adapter);
 /* These three return 0, or the misuse. */
 int ferry_sim_adapter_check_started(struct ferry_sim_adapter *adapter, const char *call);
 int ferry_sim_adapter_overrun(struct ferry_sim_adapter *adapter, uint32_t count);
-int ferry_sim_memory_check(struct ferry_sim_adapter *adapter, const struct ferry_memory *memory,
+int ferry_sim_memory_check(struct ferry_sim_adapter *adapter, const struct ferry_memory *handle,
                            const struct sim_domain *domain, const uint8_t *buffer, uint32_t length,
                            uint32_t access);
 uint32_t ferry_sim_table_add(struct ferry_sim_machine *machine, struct sim_table *table,

@@ -104,6 +104,60 @@ static void test_bytes_in_the_wrong_place_are_corruption(void **state)
     expect_finding(1, slip_in_the_rank, FERRY_FINDING_CORRUPTION, NULL);
 }
 
+static uint64_t offset_mask;
+
+static int dma_masked(struct ferry_bus *bus, struct ferry_bus_endpoint *endpoint,
+                      enum ferry_bus_direction direction, uint64_t local, uint64_t peer,
+                      uint32_t length)
+{
+    return honest_bus.dma(bus, endpoint, direction, local, peer & offset_mask, length);
+}
+SABOTAGE(mask_offsets, broken_bus.dma, dma_masked)
+
+static void test_a_window_is_whole_pages_but_only_its_region_may_be_touched(void **state)
+{
+    (void)state;
+    offset_mask = ~(uint64_t)UINT32_MAX;
+    expect_finding(1, mask_offsets, FERRY_FINDING_CORRUPTION, "beyond a region");
+    offset_mask = UINT32_MAX;
+    expect_finding(1, mask_offsets, FERRY_FINDING_MISUSE, "outside the windows");
+}
+
+static int post_in_halves(struct ferry_fabric *fabric, struct ferry_qp *qp,
+                          const struct ferry_wr *wrs, uint32_t count)
+{
+    struct ferry_wr halves[2] = {wrs[0], wrs[0]};
+
+    if (wrs[0].opcode != FERRY_WR_READ)
+        return honest_fabric.post(fabric, qp, wrs, count);
+    halves[0].length /= 2;
+    halves[1].length -= halves[0].length;
+    halves[1].buffer += halves[0].length;
+    halves[1].remote_address += halves[0].length;
+    return honest_fabric.post(fabric, qp, halves, 2) / 2;
+}
+SABOTAGE(halve_reads, broken_fabric.post, post_in_halves)
+
+static void test_more_reads_than_the_setting_allows_is_misuse(void **state)
+{
+    (void)state;
+    scenario.proxy.max_reads = 1;
+    expect_finding(1, halve_reads, FERRY_FINDING_MISUSE, "read limit");
+}
+
+static void keep_memory(struct ferry_fabric *fabric, struct ferry_memory *memory)
+{
+    (void)fabric;
+    (void)memory;
+}
+SABOTAGE(keep_registrations, broken_fabric.memory_deregister, keep_memory)
+
+static void test_freeing_registered_memory_is_misuse(void **state)
+{
+    (void)state;
+    expect_finding(0, keep_registrations, FERRY_FINDING_MISUSE, "freed while registered");
+}
+
 static uint32_t poll_and_fail(struct ferry_fabric *fabric, struct ferry_fabric_event *events,
                               uint32_t capacity)
 {
@@ -290,6 +344,9 @@ int main(void)
         ON_PAIR(test_overlap_names_both_operations_and_shows_the_pool),
         ON_PAIR(test_forwarding_bytes_before_they_arrive_is_overlap),
         ON_PAIR(test_bytes_in_the_wrong_place_are_corruption),
+        ON_PAIR(test_a_window_is_whole_pages_but_only_its_region_may_be_touched),
+        ON_PAIR(test_more_reads_than_the_setting_allows_is_misuse),
+        ON_PAIR(test_freeing_registered_memory_is_misuse),
         SIM_TEST(test_a_fault_excuses_only_the_connections_that_it_touches),
         ON_PAIR(test_a_lost_wake_up_is_a_stall_even_if_a_timer_hides_it),
         ON_PAIR(test_a_core_that_never_wakes_is_a_stall),
