@@ -100,6 +100,10 @@ static uint8_t *take_large(struct ferry_arena *arena, size_t size)
 
     if (!chunk)
         return NULL;
+#ifdef MADV_HUGEPAGE
+    /* Mapped anew in each run, so page faults would be most of its cost. Only a hint. */
+    (void)madvise(chunk, mapped, MADV_HUGEPAGE);
+#endif
     chunk->next = arena->large;
     arena->large = chunk;
     POISON((uint8_t *)chunk + PAGE + size, mapped - PAGE - size);
