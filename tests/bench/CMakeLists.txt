@@ -11,3 +11,7 @@ endif()
 if(TARGET ferry_verbs)
   ferry_rxe_test(bench_verbs COMMAND ${command} --fabric verbs)
 endif()
+
+add_executable(bench_probe probe.c probe_connections.c probe_copy.c probe_pool.c)
+target_link_libraries(bench_probe PRIVATE ferry_settings ferry_core ferry scif)
+set_target_properties(bench_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

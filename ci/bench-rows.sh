@@ -1,0 +1,292 @@
+# shellcheck shell=bash disable=SC2154
+# The rows of ci/bench, which sets `repeats` and `scratch`. Each prints "FIGURE FERRY [PEER]" for
+# every sample. Counts of instructions and pages hardly vary, so they are taken once.
+
+ferry=build/bin/ferry
+probe=build/tests/bin/bench_probe
+small_writes=scenarios/small-writes.ini
+mebibyte=1048576
+
+calculate() {
+    jq -n "$1"
+}
+
+stop_jobs() {
+    local started
+    mapfile -t started < <(jobs -pr)
+    ((${#started[@]} == 0)) || kill "${started[@]}"
+    wait
+}
+
+# await COMMAND...: until it succeeds, as long as the last background job lives.
+await() {
+    local deadline=$((SECONDS + 60))
+    until "$@"; do
+        if ! kill -0 $! 2>/dev/null || ((SECONDS > deadline)); then
+            die 3 "waited in vain for $*: $(cat "$scratch"/*.log)"
+        fi
+        sleep 0.05
+    done
+}
+
+# alternate FIGURE OWN PEER ARGUMENT...: two functions that print a number take turns to go first.
+alternate() {
+    local turn own peer
+    for ((turn = 0; turn < repeats; turn++)); do
+        ((turn % 2)) || own=$("$2" "${@:4}")
+        peer=$("$3" "${@:4}")
+        ((turn % 2 == 0)) || own=$("$2" "${@:4}")
+        echo "$1 $own $peer"
+    done
+}
+
+# instructions NAME [CALLGRIND OPTION...] COMMAND...: its output is left in $scratch/NAME.
+instructions() {
+    valgrind -q --tool=callgrind --callgrind-out-file="$scratch/$1.profile" "${@:2}" >"$scratch/$1"
+    sed -n 's/^totals: //p' "$scratch/$1.profile"
+}
+
+# peak_mebibytes COMMAND...: its output is left in $scratch/output.
+peak_mebibytes() {
+    /usr/bin/time -f %M -o "$scratch/peak" "$@" >"$scratch/output"
+    calculate "$(<"$scratch/peak") / 1024"
+}
+
+# The simulator
+
+row_sim_cost() {
+    local count
+    count=$(instructions run $ferry run $small_writes --json)
+    echo "sim-cost $(jq "$count / .ops.completed" "$scratch/run")"
+}
+
+simulated_ops_per_s() {
+    $ferry run $small_writes --json | jq '.ops.completed / .wall_s'
+}
+
+row_sim_speed() {
+    local turn rate
+    for ((turn = 0; turn < repeats && turn < 3; turn++)); do
+        rate=$($ferry run $small_writes --fabric verbs --set workload.rounds=100 --json |
+            jq '.ops.completed / .wall_s')
+        echo "sim-speed $rate"
+    done
+}
+
+# Sixteen rounds less eight, which leaves set-up out.
+marginal_instructions() {
+    local rounds counting=()
+    for rounds in 8 16; do
+        instructions $rounds $ferry run $small_writes --set "cluster.hosts=$1" \
+            --set workload.rounds=$rounds --json >"$scratch/$rounds.count" &
+        counting+=($!)
+    done
+    wait "${counting[0]}"
+    wait "${counting[1]}"
+    jq -s '(.[2] - .[0]) / (.[3].ops.completed - .[1].ops.completed)' "$scratch"/{8,16}{.count,}
+}
+
+row_sim_hosts() {
+    local many few peak
+    many=$(marginal_instructions 128)
+    few=$(marginal_instructions 8)
+    peak=$(peak_mebibytes $ferry run $small_writes --set cluster.hosts=128 --set workload.rounds=16)
+    printf '%s\n' "sim-hosts $many $few" "sim-hosts-memory $peak"
+}
+
+row_sim_rounds() {
+    local long short
+    long=$(peak_mebibytes $ferry run $small_writes --set workload.rounds=20000)
+    short=$(peak_mebibytes $ferry run $small_writes --set workload.rounds=2000)
+    echo "sim-rounds $long $short"
+}
+
+large_writes() {
+    $ferry run scenarios/large-writes.ini --json | jq ".bytes / .wall_s / $mebibyte"
+}
+
+# copy_rate memcpy|shim PIECE WORKING_SET
+copy_rate() {
+    $probe "$@" 4G | jq ". / $mebibyte"
+}
+
+copy_by_memcpy() {
+    copy_rate memcpy "$@"
+}
+
+# The working set is what the run holds beyond a run that moves nothing.
+row_sim_large() {
+    local busy idle
+    busy=$(peak_mebibytes $ferry run scenarios/large-writes.ini)
+    idle=$(peak_mebibytes $ferry config)
+    alternate sim-large large_writes copy_by_memcpy 1M "$(calculate "$busy - $idle | round")M"
+}
+
+fuzz_rate() {
+    $ferry fuzz --seed 1 --time 3s --jobs "$1" --out "$scratch/findings" --json | jq '.runs / .wall_s'
+}
+
+fuzz_on_one() {
+    fuzz_rate 1
+}
+
+fuzz_on_two() {
+    fuzz_rate 2
+}
+
+row_fuzz() {
+    alternate fuzz-jobs fuzz_on_two fuzz_on_one | awk '{ print; print "fuzz", $3 }'
+}
+
+# The proxy
+
+pool_instructions() {
+    instructions pool --toggle-collect=ferry_pool_{take,release} $probe pool "$1" $mebibyte |
+        jq ". / $mebibyte"
+}
+
+row_pool() {
+    local many few
+    many=$(pool_instructions 65536)
+    few=$(pool_instructions 16)
+    printf '%s\n' "pool $(calculate "[$many, $few] | max")" "pool-flat $many $few"
+}
+
+is_listening() {
+    grep -qs ":$(printf %04X "$1") 0*:0000 0A" /proc/net/tcp /proc/net/tcp6
+}
+
+# serve_and_ask COMMAND...: runs it as a server and as its client, and prints what the client does.
+serve_and_ask() {
+    local port
+    until port=$((20000 + RANDOM % 10000)) && ! is_listening "$port"; do :; done
+    timeout 120 "$@" -p "$port" >"$scratch/server.log" 2>&1 &
+    await is_listening "$port"
+    timeout 120 "$@" -p "$port" 127.0.0.1 2>"$scratch/client.log" ||
+        die 3 "$1 failed: $(cat "$scratch"/{server,client}.log)"
+    wait $!
+}
+
+# perftest COLUMN PROGRAM SIZE OPTION...
+perftest() {
+    serve_and_ask "$2" -d "$(rxe_device)" -x 1 -F -s "${@:3}" |
+        awk -v column="$1" -v size="$3" '$1 == size { print $column }'
+}
+
+rxe_device() {
+    local devices=(/sys/class/infiniband/rxe*)
+    echo "${devices[0]##*/}"
+}
+
+# bandwidth ROUTE OPTION...
+bandwidth() {
+    $ferry bench bandwidth --size 1M --json --route "$@" |
+        jq ".tables[0].rows[0].bytes_per_s / $mebibyte"
+}
+
+# These two take ROUTE PROGRAM.
+rxe_bandwidth() {
+    bandwidth "$1" --device "$(rxe_device)" --iterations 64 --window 16
+}
+
+perftest_bandwidth() {
+    perftest 4 "$2" $mebibyte -n 64 -t 16
+}
+
+row_rxe_far() {
+    alternate rxe-far rxe_bandwidth perftest_bandwidth far-far ib_read_bw
+}
+
+row_rxe_host() {
+    alternate rxe-host rxe_bandwidth perftest_bandwidth host-host ib_write_bw
+}
+
+rxe_latency() {
+    $ferry bench latency --device "$(rxe_device)" --route host-host --size 8 --iterations 5000 \
+        --json | jq '.tables[0].rows[0].median_us'
+}
+
+perftest_latency() {
+    perftest 5 ib_write_lat 8 -n 5000
+}
+
+row_rxe_latency() {
+    alternate rxe-latency rxe_latency perftest_latency
+}
+
+tcp_bandwidth() {
+    bandwidth "$1" --provider tcp --iterations 4000 --window 32
+}
+
+ucx_bandwidth() {
+    UCX_TLS=tcp UCX_NET_DEVICES=lo serve_and_ask ucx_perftest -t tag_bw -s $mebibyte -n 4000 -w 16 \
+        -O 32 -f | awk '$1 == 4000 { print $6 }'
+}
+
+row_tcp_host() {
+    alternate tcp-host tcp_bandwidth ucx_bandwidth host-host
+}
+
+row_tcp_far() {
+    alternate tcp-far tcp_bandwidth ucx_bandwidth far-far
+}
+
+copy_by_shim() {
+    copy_rate shim "$@"
+}
+
+row_shim() {
+    alternate shim-cached copy_by_shim copy_by_memcpy 128K 1M
+    alternate shim-large copy_by_shim copy_by_memcpy 128K 64M
+}
+
+start_ferryd() {
+    build/bin/ferryd -P --provider tcp --bus shim --set "scif_port=$1" 2>"$scratch/ferryd-$1.log" &
+    await grep -q "is ready" "$scratch/ferryd-$1.log"
+}
+
+# Resident KiB, but for mappings of exactly a pool's size. Pools are counted only as far as used.
+beyond_pools() {
+    awk -v pool="$($ferry config --json | jq '.pool_size / 1024')" \
+        '$1 == "Size:" { size = $2 } $1 == "Rss:" && size != pool { sum += $2 } END { print sum }' \
+        "/proc/$1/smaps"
+}
+
+running_ns() {
+    cat "/proc/$1"/task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f\n", sum }'
+}
+
+idle_percent() {
+    local before
+    before=$(running_ns "$1")
+    sleep 2
+    calculate "($(running_ns "$1") - $before) / 2e9 * 100"
+}
+
+# with_connections COUNT: sets `daemon` to a fresh ferryd that has so many.
+with_connections() {
+    stop_jobs
+    start_ferryd 2001
+    start_ferryd 2002
+    daemon=$!
+    rm -f "$scratch/hold" "$scratch/ranks.log"
+    mkfifo "$scratch/hold"
+    FERRY_BUS=shim FERRY_SCIF_NODE=1 $probe connections 2001 2002 "$1" <>"$scratch/hold" \
+        >"$scratch/ranks.log" 2>&1 &
+    await grep -qs ready "$scratch/ranks.log"
+}
+
+row_ferryd() {
+    local one many turn percent
+    with_connections 1
+    one=$(beyond_pools "$daemon")
+    with_connections 256
+    many=$(beyond_pools "$daemon")
+    echo "ferryd-memory $(calculate "$one / 1024")"
+    echo "ferryd-connection $(calculate "($many - $one) / 255")"
+    for ((turn = 0; turn < repeats && turn < 3; turn++)); do
+        percent=$(idle_percent "$daemon")
+        echo "ferryd-idle $percent"
+    done
+    stop_jobs
+}
