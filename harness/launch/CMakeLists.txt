@@ -3,11 +3,14 @@ ferry_layer(launch
     briefing.c
     channel.c
     conductor.c
+    ends.c
     launch.c
     members.c
+    meter.c
     player.c
     proxy_main.c
     rank_main.c
+    socket.c
     strikes.c
   USES ferry_faults ferry_runtime)
 

@@ -73,6 +73,7 @@ void ferry_briefing_send(struct ferry_channel *channel, const struct ferry_setti
     ferry_channel_add_number(channel, scenario->listed);
     ferry_channel_add_number(channel, cue->secret);
     ferry_channel_add_number(channel, cue->seed);
+    ferry_channel_add_number(channel, cue->meter_ns);
 }
 
 static int take_key(struct ferry_frame *frame, struct ferry_scenario *scenario,
@@ -143,6 +144,7 @@ static int take_frame(struct ferry_frame *frame, struct ferry_settings *settings
         scenario->listed = ferry_frame_number(frame);
         cue->secret = ferry_frame_number(frame);
         cue->seed = ferry_frame_number(frame);
+        cue->meter_ns = ferry_frame_number(frame);
         if (cue->number >= ferry_scenario_ranks(scenario))
             return ferry_fail(error, -EPROTO, "it has no rank %u", cue->number);
         return ferry_scenario_check(scenario, error);

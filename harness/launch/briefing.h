@@ -8,9 +8,10 @@
 #include "settings/settings.h"
 
 struct ferry_cue {
-    uint32_t number; /* The rank, or the proxy's host. */
-    uint64_t secret; /* Mixed into job keys, so that runs with the same seed do not meet. */
-    uint64_t seed;   /* Of the process's faults. */
+    uint32_t number;   /* The rank, or the proxy's host. */
+    uint64_t secret;   /* Mixed into job keys, so that runs with the same seed do not meet. */
+    uint64_t seed;     /* Of the process's faults. */
+    uint64_t meter_ns; /* As in ferry_conduct_options. */
 };
 
 void ferry_briefing_send(struct ferry_channel *channel, const struct ferry_settings *settings,

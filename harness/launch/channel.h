@@ -22,7 +22,7 @@ enum ferry_frame_kind {
     FERRY_FRAME_SETTING,    /* "name=value" */
     FERRY_FRAME_KEY,        /* Of the scenario: section, name, value. */
     FERRY_FRAME_OPERATION,  /* Its id, its kind, and each of ferry_operation_keys(). */
-    FERRY_FRAME_START,      /* The rank or host; whether it is listed, a secret, and a seed. */
+    FERRY_FRAME_START,      /* The rank or host; whether it is listed; the rest of its cue. */
     FERRY_FRAME_GONE,       /* That rank; whether it is dead, or only stopped. */
     FERRY_FRAME_FIND_LINK,  /* A random number, to choose a queue pair by. */
     FERRY_FRAME_BREAK_LINK, /* Its number. */
@@ -39,6 +39,8 @@ enum ferry_frame_kind {
     FERRY_FRAME_LINK,  /* Whether there is one; its queue pair's number, and its two ranks. */
     FERRY_FRAME_STATE, /* The answer to DESCRIBE: text. */
     FERRY_FRAME_COUNT, /* Whether it is a mark, its name, and its value. */
+    FERRY_FRAME_END,   /* Before STATE: one end of a channel, as ends.c has it. */
+    FERRY_FRAME_SPEED, /* A meter's bandwidth and latency. */
     FERRY_FRAME_BYE,
 };
 

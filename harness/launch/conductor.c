@@ -147,9 +147,10 @@ static void explain(struct run *run)
         if (member->asked)
             ferry_channel_begin(&member->channel, FERRY_FRAME_DESCRIBE, 0);
     }
-    while (find(run, owes_answer) && run->now_ns < deadline_ns)
+    while (find(run, owes_answer) && !run->status && run->now_ns < deadline_ns)
         run_exchange(run, deadline_ns);
     ferry_text_add(text, ferry_text_string(&run->log));
+    ferry_ends_explain(&run->ends, text);
     for (uint32_t i = 0; i < run->count; i++)
         explain_member(text, &run->members[i]);
 }
@@ -198,6 +199,7 @@ static void close_run(struct run *run)
         ferry_text_free(&run->members[i].state);
     }
     ferry_text_free(&run->log);
+    ferry_ends_free(&run->ends);
     free(run->members);
     free(run->polls);
     free(run->strikes);
@@ -213,6 +215,7 @@ int ferry_conduct(const struct ferry_settings *settings, const struct ferry_scen
         .settings = settings,
         .scenario = scenario,
         .crew = crew,
+        .options = options,
         .result = result,
         .error = error,
         .patience_ns = options->patience_ns ? options->patience_ns : patience_for(scenario),

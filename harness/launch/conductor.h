@@ -20,21 +20,34 @@ struct ferry_party {
 
 /* What starts and ends processes. Embed this in a struct of your own. */
 struct ferry_crew {
-    /* Gives a socket that the conductor closes. A proxy may be started again after it is reaped. */
-    int (*start)(struct ferry_crew *crew, struct ferry_party party,
-                 const struct ferry_settings *settings, int *socket, struct ferry_error *error);
+    /* Gives a socket that the conductor closes. A proxy may be started again after it is reaped.
+     * It may fit `settings`, which the process is then given, to the machine. */
+    int (*start)(struct ferry_crew *crew, struct ferry_party party, struct ferry_settings *settings,
+                 int *socket, struct ferry_error *error);
     void (*signal)(struct ferry_crew *crew, struct ferry_party party, int signal_number);
     /* Waits for a process that was killed or has closed its socket. Returns waitpid's status. */
     int (*reap)(struct ferry_crew *crew, struct ferry_party party);
     /* The ranks use a ferryd that is running already, at the settings' port. No proxy is started,
      * and none can be crashed or looked into. */
     bool borrows_proxies;
+    /* May be NULL. Called several times a second; an error ends the run. */
+    int (*watch)(struct ferry_crew *crew, struct ferry_error *error);
+};
+
+/* From one rank to the other. */
+struct ferry_speed {
+    uint64_t bandwidth;  /* Bytes a second. */
+    uint64_t latency_ns; /* Half the median round trip of 8 bytes. */
 };
 
 struct ferry_conduct_options {
     /* How long nothing may move before that is a stall. 0 works it out from the scenario. */
     uint64_t patience_ns;
     struct ferry_text *faults; /* NULL, or gets a line for each fault that struck. */
+    /* Unless it is 0, the scenario's two ranks run no workload. Each measures for this long, with
+     * writes of the workload's largest size and its window, and `speeds` gets the two results. */
+    uint64_t meter_ns;
+    struct ferry_speed *speeds;
 };
 
 /* 0, or -EOPNOTSUPP naming a fault that real processes cannot be given. */

@@ -94,8 +94,8 @@ __attribute__((noreturn)) static void become(const struct local_crew *local,
     _exit(EXIT_NOT_STARTED);
 }
 
-static int start(struct ferry_crew *crew, struct ferry_party party,
-                 const struct ferry_settings *settings, int *socket, struct ferry_error *error)
+static int start(struct ferry_crew *crew, struct ferry_party party, struct ferry_settings *settings,
+                 int *socket, struct ferry_error *error)
 {
     struct process *process = process_of(crew, party);
     const pid_t parent = getpid();
@@ -156,7 +156,7 @@ int ferry_launch(const struct ferry_settings *settings, const struct ferry_scena
     static const struct ferry_launch_options defaults;
     struct ferry_settings own = *settings;
     struct local_crew local = {
-        .crew = {start, send_signal, reap, false},
+        .crew = {.start = start, .signal = send_signal, .reap = reap},
         .scenario = scenario,
         .options = options ? options : &defaults,
         .machine = ferry_random_fresh(),

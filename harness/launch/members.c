@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "core/bytes.h"
 #include "harness/launch/briefing.h"
 #include "harness/launch/run.h"
 #include "os/clock.h"
@@ -12,6 +13,8 @@
 enum {
     STREAM_PROCESSES = 0x70726f63
 };
+
+#define WATCH_INTERVAL_NS (100 * FERRY_MILLISECOND)
 
 void run_start(struct run *run, struct member *member)
 {
@@ -21,7 +24,8 @@ void run_start(struct run *run, struct member *member)
     const uint64_t stream = (uint64_t)member->starts++ << 32 | (uint64_t)(member - run->members);
     const struct ferry_cue cue = {
         party.number, run->secret,
-        ferry_random_stream(run->scenario->run.seed, STREAM_PROCESSES, stream).state};
+        ferry_random_stream(run->scenario->run.seed, STREAM_PROCESSES, stream).state,
+        run->options->meter_ns};
     struct ferry_settings settings = *run->settings;
     int socket = -1;
 
@@ -118,6 +122,15 @@ static void take_count(struct run *run, struct ferry_frame *frame)
     }
 }
 
+static void take_speed(struct run *run, const struct member *member, struct ferry_frame *frame)
+{
+    frame->broken |= !run->options->meter_ns || member->party.number > 1;
+    if (frame->broken)
+        return;
+    run->options->speeds[member->party.number].bandwidth = ferry_frame_number(frame);
+    run->options->speeds[member->party.number].latency_ns = ferry_frame_number(frame);
+}
+
 static void pass_on(struct run *run, const struct member *member, const struct ferry_frame *frame)
 {
     struct member *to = &run->members[frame->rank];
@@ -157,6 +170,12 @@ static int take_frame(struct run *run, struct member *member, struct ferry_frame
         break;
     case FERRY_FRAME_COUNT:
         take_count(run, frame);
+        break;
+    case FERRY_FRAME_END:
+        ferry_ends_take(&run->ends, member->name, frame);
+        break;
+    case FERRY_FRAME_SPEED:
+        take_speed(run, member, frame);
         break;
     case FERRY_FRAME_BYE:
         member->said_bye = true;
@@ -255,10 +274,16 @@ void run_exchange(struct run *run, uint64_t deadline_ns)
         run->polls[i].events = unsent == -EAGAIN ? POLLIN | POLLOUT : POLLIN;
         run->polls[i].revents = 0;
     }
+    if (run->crew->watch && !run->status)
+        deadline_ns = ferry_min64(deadline_ns, run->watch_ns);
     (void)poll(run->polls, run->count, ferry_clock_timeout_ms(ferry_clock_ns(), deadline_ns));
     run->now_ns = ferry_clock_ns();
     for (uint32_t i = 0; i < run->count; i++) {
         if (run->polls[i].revents & ~POLLOUT)
             hear(run, &run->members[i]);
+    }
+    if (run->crew->watch && !run->status && run->now_ns >= run->watch_ns) {
+        run->watch_ns = run->now_ns + WATCH_INTERVAL_NS;
+        run->status = run->crew->watch(run->crew, run->error);
     }
 }

@@ -9,6 +9,8 @@
 #include "core/list.h"
 #include "core/view.h"
 #include "harness/explain.h"
+#include "harness/launch/ends.h"
+#include "os/clock.h"
 
 static struct player *running; /* For the assertion hook, which takes no argument. */
 
@@ -120,7 +122,7 @@ int player_wrap(struct player *player, struct ferry_layer_devices *devices,
         .devices = *devices,
         .faults = &player->scenario.faults,
         .seed = player->cue.seed++,
-        .listener = proxy ? &player->listener : NULL,
+        .listener = proxy && !player->cue.meter_ns ? &player->listener : NULL,
         .log = player->setup->log,
         .writer = player->party.number + (proxy ? 0 : player->scenario.cluster.hosts),
     };
@@ -190,6 +192,8 @@ static void describe(struct player *player)
     if (player->describe)
         player->describe(player, &text);
     explain_core(player, &text);
+    if (player->core)
+        ferry_ends_send(&player->channel, player->core, ferry_clock_ns());
     ferry_channel_begin(&player->channel, FERRY_FRAME_STATE, 0);
     ferry_channel_add_string(&player->channel, ferry_text_string(&text));
     ferry_text_free(&text);

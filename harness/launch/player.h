@@ -16,6 +16,7 @@ struct player {
     struct ferry_clash_listener listener;
     struct ferry_fault_layer *layer;
     const struct ferry_core *core; /* While it has one. */
+    struct meter *meter;           /* While it measures. */
     bool finishing;                /* It was told to, */
     bool orphaned;                 /* or the conductor is gone. */
 
@@ -48,5 +49,8 @@ void player_say_finding(struct player *player, const struct ferry_finding *findi
 /* Sends the core's counters and marks, and forgets the core, which is about to be closed. */
 void player_part_with_core(struct player *player);
 void player_judge_leftovers(struct player *player, const struct ferry_leftovers *leftovers);
+
+/* meter.c: all that a rank does when its cue says to measure. */
+int player_measure(struct player *player, struct ferry_error *error);
 
 #endif

@@ -244,6 +244,7 @@ int ferry_rank_main(const struct ferry_party_setup *setup)
     int status = player_open(&rank.player, setup, false, &error);
 
     if (!status)
-        status = run(&rank, &error);
+        status =
+            rank.player.cue.meter_ns ? player_measure(&rank.player, &error) : run(&rank, &error);
     return player_close(&rank.player, status, &error);
 }

@@ -6,6 +6,7 @@
 
 #include "harness/launch/channel.h"
 #include "harness/launch/conductor.h"
+#include "harness/launch/ends.h"
 #include "harness/workload.h"
 
 struct member {
@@ -48,6 +49,7 @@ struct run {
     const struct ferry_settings *settings;
     const struct ferry_scenario *scenario;
     struct ferry_crew *crew;
+    const struct ferry_conduct_options *options;
     struct ferry_result *result;
     struct ferry_error *error;
     int status; /* Not 0 once a process found its backend unavailable. */
@@ -72,6 +74,8 @@ struct run {
     struct ferry_random link_random;
     bool *broken; /* By the two ranks of a link. */
     struct ferry_text log;
+    struct ferry_ends ends;
+    uint64_t watch_ns;
 };
 
 static inline struct member *run_proxy_of(const struct run *run, uint32_t rank)
