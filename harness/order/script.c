@@ -1,6 +1,7 @@
 #include "harness/order/script.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "core/command.h"
 #include "core/view.h"
@@ -50,6 +51,12 @@ static bool look_up(const struct ferry_core *core, uint32_t rank_id, uint32_t na
     if (core)
         ferry_core_visit(core, &lookup.visitor);
     return lookup.found;
+}
+
+bool ferry_departure_can_be_forced(const char *name)
+{
+    return strncmp(name, "late", strlen("late")) == 0 && !strstr(name, ".datagram.") &&
+           !strstr(name, ".drain.");
 }
 
 bool ferry_input_same_queue(const struct ferry_input *left, const struct ferry_input *right)

@@ -48,6 +48,9 @@ struct ferry_script {
     struct ferry_step steps[FERRY_SCRIPT_STEPS_MAX];
 };
 
+/* Whether a script shows all that the entry of [order] with this name does. */
+bool ferry_departure_can_be_forced(const char *name);
+
 /* Whether they are of one queue, whose inputs cannot overtake each other. */
 bool ferry_input_same_queue(const struct ferry_input *left, const struct ferry_input *right);
 

@@ -2,6 +2,7 @@
  * depends on its exact offsets and times, but a smaller one with other numbers may fail too. */
 #include <string.h>
 
+#include "harness/order/script.h"
 #include "harness/scenario_keys.h"
 #include "os/memory.h"
 #include "sim/fuzz/dice.h"
@@ -11,6 +12,7 @@ enum {
     VARIATIONS_PER_OPERATION = 400,
     VARIATIONS_MAX = 5000,
     LIGHTENINGS = 4000,
+    FRESH_STARTS = 3000,
     FEW_OPERATIONS = 4, /* Up to this many plain ones read better than fewer intricate ones. */
 };
 
@@ -136,10 +138,29 @@ static uint32_t count_differences(enum ferry_section section, const void *left, 
     return count;
 }
 
-/* How much a reader must take in. What real processes cannot be made to do weighs most. */
+/* What real processes cannot be held to, or may not be. */
+static uint32_t count_obstacles(const struct ferry_scenario *scenario,
+                                const struct ferry_scenario *defaults)
+{
+    uint32_t count = scenario->override_count +
+                     count_differences(FERRY_SECTION_DEVICE, &scenario->device, &defaults->device);
+
+    for (uint32_t rank = 0; rank < ferry_scenario_ranks(scenario); rank++)
+        count += ferry_scenario_role_of(scenario, rank) != FERRY_ROLE_FAR;
+    for (uint32_t i = 0; i < scenario->operation_count; i++) {
+        count += scenario->operations[i].op == FERRY_OP_MESSAGE_SEND;
+        count += scenario->operations[i].fault != FERRY_OPERATION_SOUND;
+    }
+    for (uint32_t i = 0; i < scenario->order_count; i++)
+        count += !ferry_departure_can_be_forced(scenario->order[i].name);
+    return count;
+}
+
+/* How much a reader must take in. */
 static uint64_t weigh(const struct ferry_scenario *scenario, const struct ferry_scenario *defaults)
 {
-    uint64_t weight = 4 * (uint64_t)scenario->operation_count + 4 * (uint64_t)scenario->order_count;
+    const uint64_t pool_size = scenario->proxy.pool_size;
+    uint64_t weight = 4 * ((uint64_t)scenario->operation_count + scenario->order_count);
     bool busy[FERRY_RANKS_MAX] = {false};
 
     for (uint32_t i = 0; i < scenario->operation_count; i++) {
@@ -152,18 +173,14 @@ static uint64_t weigh(const struct ferry_scenario *scenario, const struct ferry_
         busy[operation->from] = busy[operation->to] = true;
     }
     for (uint32_t rank = 0; rank < ferry_scenario_ranks(scenario); rank++)
-        weight += (busy[rank] ? 4 : 0) + (ferry_scenario_role_of(scenario, rank) ? 12U : 0U);
-    for (uint32_t i = 0; i < scenario->order_count; i++)
-        weight += strncmp(scenario->order[i].name, "late", strlen("late")) == 0 ? 0 : 8;
-    weight += 12 * (uint64_t)scenario->override_count;
+        weight += busy[rank] ? 4 : 0;
     weight +=
         3 * (uint64_t)count_differences(FERRY_SECTION_PROXY, &scenario->proxy, &defaults->proxy);
-    weight += 12 * (uint64_t)count_differences(FERRY_SECTION_DEVICE, &scenario->device,
-                                               &defaults->device);
-    if (scenario->proxy.pool_size != defaults->proxy.pool_size)
-        weight += 2 * (uint64_t)(scenario->proxy.pool_size % FERRY_SLICE_ALIGNMENT != 0) +
-                  (uint64_t)(63 - __builtin_clzll(scenario->proxy.pool_size)) / 3;
-    return weight;
+    if (pool_size != defaults->proxy.pool_size) {
+        weight += pool_size % FERRY_SLICE_ALIGNMENT ? 2 : 0;
+        weight += (uint64_t)(63 - __builtin_clzll(pool_size)) / 3;
+    }
+    return weight + 32 * (uint64_t)count_obstacles(scenario, defaults);
 }
 
 /* Keeps what each size leaves over a multiple of 64. */
@@ -218,6 +235,7 @@ static void strip(struct ferry_scenario *scenario, const struct ferry_scenario *
         if (!ferry_one_in(random, odds))
             continue;
         operation->op = FERRY_OP_WRITE;
+        operation->fault = FERRY_OPERATION_SOUND;
         operation->buffers = FERRY_AUTO;
         operation->from = scenario->operations[0].from;
         operation->to = scenario->operations[0].to;
@@ -240,14 +258,15 @@ static void add_operation(struct ferry_scenario *scenario, struct ferry_random *
 
 static void draw_geometry(struct ferry_scenario *scenario, struct ferry_random *random)
 {
-    const uint32_t pool = ferry_roll(random, 2, 8) * FERRY_SLICE_ALIGNMENT;
-    const uint32_t segment = ferry_roll(random, FERRY_SLICE_ALIGNMENT, pool);
+    const uint32_t pool = ferry_roll(random, 3, 8) * FERRY_SLICE_ALIGNMENT;
+    const uint32_t segment = ferry_roll(random, FERRY_SLICE_ALIGNMENT, pool / 2);
 
     scenario->proxy.pool_size = pool;
     scenario->proxy.segment_size = segment;
     for (uint32_t i = 0; i < scenario->operation_count; i++) {
         if (ferry_edit_has_size(&scenario->operations[i]))
-            scenario->operations[i].size = ferry_roll(random, 1, 2 * segment);
+            scenario->operations[i].size =
+                scenario->proxy.inline_size + ferry_roll(random, 1, 2 * segment);
     }
 }
 
@@ -255,9 +274,9 @@ enum ferry_edit ferry_edit_lighten(struct ferry_scenario *scenario, uint32_t num
 {
     struct ferry_scenario defaults;
 
+    ferry_scenario_init(&defaults);
     if (scenario->operation_count == 0 || number >= LIGHTENINGS)
         return FERRY_EDIT_ENDED;
-    ferry_scenario_init(&defaults);
 
     const uint64_t weight = weigh(scenario, &defaults);
     struct ferry_random random = ferry_random_stream(scenario->run.seed, weight, number);
@@ -272,4 +291,38 @@ enum ferry_edit ferry_edit_lighten(struct ferry_scenario *scenario, uint32_t num
     for (uint32_t changes = FERRY_ONE_OF(&random, 0, 0, 1, 2, 4, 8); changes; changes--)
         vary_once(scenario, &random, FERRY_SLICE_ALIGNMENT);
     return weigh(scenario, &defaults) < weight ? FERRY_EDIT_MADE : FERRY_EDIT_SKIPPED;
+}
+
+enum ferry_edit ferry_edit_afresh(struct ferry_scenario *scenario, uint32_t number)
+{
+    struct ferry_random random = ferry_random_stream(scenario->run.seed, 0, number);
+    struct ferry_scenario defaults;
+
+    if (scenario->operation_count == 0 || number >= FRESH_STARTS)
+        return FERRY_EDIT_ENDED;
+    ferry_scenario_init(&defaults);
+
+    if (scenario->schedule.policy == FERRY_POLICY_LISTED && !count_obstacles(scenario, &defaults) &&
+        scenario->operation_count <= FEW_OPERATIONS)
+        return FERRY_EDIT_ENDED;
+
+    const enum ferry_op kind = any_operation(scenario, &random)->op;
+
+    ferry_scenario_free(scenario);
+    *scenario = defaults;
+    scenario->workload.unaligned = scenario->workload.overlapping = 0;
+    scenario->run.seed = ferry_random_next(&random) >> 16;
+    scenario->schedule.policy = FERRY_POLICY_STARVED;
+    scenario->proxy.inline_size = 0;
+    for (uint32_t id = 0; id < FEW_OPERATIONS; id++) {
+        struct ferry_scenario_operation *operation = ferry_scenario_add_operation(scenario);
+
+        if (!operation)
+            return FERRY_EDIT_ENDED;
+        operation->id = id;
+        operation->op = ferry_one_in(&random, 4) && kind <= FERRY_OP_READ ? kind : FERRY_OP_WRITE;
+        operation->to = 1;
+    }
+    draw_geometry(scenario, &random);
+    return FERRY_EDIT_MADE;
 }

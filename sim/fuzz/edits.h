@@ -23,6 +23,10 @@ ferry_editor ferry_edit_cut_operations;
 ferry_editor ferry_edit_cut_order;
 /* Deletes operations and, at random, changes sizes, pool or schedule to make up for them. */
 ferry_editor ferry_edit_vary;
+/* Unless the scenario is small and plain, starts again from two far ranks, a few operations, a
+ * small pool and a starved entity. Many faults need no more. This one alone may be repeated for
+ * ever. */
+ferry_editor ferry_edit_afresh;
 /* Takes peculiarities away (departures, settings, roles, segments) and changes sizes likewise. */
 ferry_editor ferry_edit_lighten;
 /* One job, plain roles, one rank doing the work of two, and no idle ones. */

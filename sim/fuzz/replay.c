@@ -73,8 +73,7 @@ static bool name_uncovered(const struct ferry_scenario *scenario, struct ferry_t
     for (uint32_t i = 0; i < scenario->order_count; i++) {
         const struct ferry_departure *departure = &scenario->order[i];
 
-        if (!is(departure, "late*") || is(departure, "*.datagram.*") ||
-            is(departure, "*.drain.*")) {
+        if (!ferry_departure_can_be_forced(departure->name)) {
             ferry_text_printf(text, "the entry %s", departure->name);
             return true;
         }

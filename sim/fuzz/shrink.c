@@ -15,7 +15,9 @@ enum {
     LISTED_MAX = 100000,     /* Operations; more stay a pattern. */
     PATTERN_CUT_ABOVE = 500, /* Below this, cutting a list is quicker. */
     RANKS_CUT_ABOVE = 4,
-    SEEDS_TRIED = 2000, /* To meet a finding again under another schedule. */
+    FRESH_STARTS_MAX = 4,
+    FRESH_START_FIRST_ABOVE = 100, /* Operations, which would take long to cut. */
+    SEEDS_TRIED = 2000,            /* To meet a finding again under another schedule. */
 };
 
 /* In shared memory. A search runs edit after edit in one child, which says here how far it is. */
@@ -310,7 +312,11 @@ static void explore(struct shrinker *shrinker, ferry_editor *editor, uint64_t pe
 static void reduce(struct shrinker *shrinker)
 {
     list_operations(shrinker);
+    if (shrinker->best.operation_count > FRESH_START_FIRST_ABOVE)
+        apply(shrinker, ferry_edit_afresh, true);
     cut(shrinker);
+    for (uint32_t i = 0; i < FRESH_STARTS_MAX && apply(shrinker, ferry_edit_afresh, true); i++)
+        cut(shrinker);
     explore(shrinker, ferry_edit_vary, 50);
     polish(shrinker);
     explore(shrinker, ferry_edit_lighten, 75);
