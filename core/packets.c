@@ -201,10 +201,10 @@ uint8_t *ferry_datagram_space(struct ferry_core *core, uint32_t length)
     struct ferry_packets *pool = &core->packets;
 
     if (core->device_lost)
-        return pool->blocks[0].bytes; /* Nothing is sent any more, and no receive is read. */
+        return pool->inline_bytes; /* Nothing is sent any more. */
     if (pool->in_flight_count == core->config.datagram_depth)
         return NULL;
-    if (length <= core->fabric->limits.inline_size && length <= sizeof(pool->inline_bytes))
+    if (length <= core->fabric->limits.inline_size)
         return pool->inline_bytes;
     if (pool->free_list)
         return pool->free_list->bytes;

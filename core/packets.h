@@ -57,7 +57,7 @@ struct ferry_packets {
     uint32_t in_flight_count;
     struct ferry_list senders;
     struct ferry_hash paths;
-    uint8_t inline_bytes[FERRY_DATAGRAM_SIZE_MIN];
+    uint8_t inline_bytes[FERRY_DATAGRAM_SIZE_MAX];
 };
 
 /* Returns 0 or a negative errno. Close after the fabric has stopped, even if opening failed. */
