@@ -12,12 +12,13 @@ add_executable(ferry_program
   hunt.c
   main.c
   reference.c
+  report.c
   run.c
   shrink.c
   stat.c
   stat_tree.c
 )
 set_target_properties(ferry_program PROPERTIES OUTPUT_NAME ferry)
-target_link_libraries(ferry_program PRIVATE ferry_cli ferry_doctor ferry_output ferry_fuzz ferry_sim_bench)
+target_link_libraries(ferry_program PRIVATE ferry_cli ferry_doctor ferry_output ferry_fuzz ferry_report ferry_sim_bench)
 
 add_subdirectory(ferryd)

@@ -10,6 +10,7 @@ const struct ferry_command *const ferry_commands[] = {
     &ferry_doctor_command,
     &ferry_fuzz_command,
     &ferry_shrink_command,
+    &ferry_report_command,
     &ferry_bench_command,
     &ferry_config_command,
     &ferry_stat_command,

@@ -14,6 +14,7 @@
 #include "os/memory.h"
 #include "settings/table.h"
 #include "sim/fuzz/replay.h"
+#include "sim/report/report.h"
 #include "sim/sim.h"
 
 /* The options that name a file to write. */
@@ -55,12 +56,14 @@ static void describe_replay(const struct ferry_arguments *arguments,
 }
 
 static int execute(const struct ferry_scenario *scenario, const struct ferry_settings *settings,
-                   struct ferry_result *result, struct ferry_error *error)
+                   struct ferry_recording *recording, struct ferry_result *result,
+                   struct ferry_error *error)
 {
     if (settings->fabric != FERRY_USE_SIM)
         return ferry_replay_launch(settings, scenario, result, error);
 
-    const struct ferry_sim_options options = {.catch_signals = true};
+    const struct ferry_sim_options options = {.observer = recording ? &recording->observer : NULL,
+                                              .catch_signals = true};
     const int status = ferry_sim_run(scenario, &options, result);
     if (!status && ferry_result_passed(result))
         ferry_replay_judge(scenario, result);
@@ -109,10 +112,30 @@ static int write_files(const struct ferry_arguments *arguments, struct ferry_sce
     return status;
 }
 
+static int write_story(const struct ferry_arguments *arguments, const struct ferry_run_story *story,
+                       struct ferry_error *error)
+{
+    const char *report_path = ferry_argument_text(arguments, "report");
+    const char *trace_path = ferry_argument_text(arguments, "trace");
+    struct ferry_text note = {0};
+    const int status = report_path ? ferry_report_run(story, report_path, error) : 0;
+
+    if (status || !trace_path)
+        return status;
+    if (!story->recording)
+        ferry_text_add(&note, "on a real fabric, a trace holds only the run as a whole\n");
+    else if (story->recording->all.count > FERRY_TRACE_STEPS)
+        ferry_text_printf(&note, "the trace holds the last %d of %" PRIu64 " steps\n",
+                          FERRY_TRACE_STEPS, story->recording->all.count);
+    ferry_command_note(arguments, &note);
+    ferry_text_free(&note);
+    return ferry_report_trace(story, trace_path, error);
+}
+
 static enum ferry_exit run_scenario(const struct ferry_arguments *arguments,
                                     struct ferry_scenario *scenario,
                                     const struct ferry_settings *settings,
-                                    struct ferry_result *result)
+                                    struct ferry_recording *recording, struct ferry_result *result)
 {
     const uint64_t started_ns = ferry_clock_ns();
     struct ferry_text replay = {0};
@@ -120,7 +143,7 @@ static enum ferry_exit run_scenario(const struct ferry_arguments *arguments,
 
     /* The simulator is always there: what it cannot run is the scenario's fault. */
     const bool simulated = settings->fabric == FERRY_USE_SIM;
-    if (execute(scenario, settings, result, &error))
+    if (execute(scenario, settings, recording, result, &error))
         return ferry_command_fail(arguments,
                                   simulated ? FERRY_EXIT_BAD_INPUT : FERRY_EXIT_UNAVAILABLE, "%s",
                                   error.message);
@@ -129,9 +152,12 @@ static enum ferry_exit run_scenario(const struct ferry_arguments *arguments,
         result->wall_ns = ferry_clock_ns() - started_ns;
 
     describe_replay(arguments, scenario, settings, &replay);
+    const struct ferry_run_story story = {arguments->operands[0], ferry_text_string(&replay),
+                                          scenario, result, recording};
     const bool unwritten =
         print(arguments, result, ferry_text_string(&replay), &error) ||
-        write_files(arguments, scenario, result, ferry_text_string(&replay), &error);
+        write_files(arguments, scenario, result, ferry_text_string(&replay), &error) ||
+        write_story(arguments, &story, &error);
     ferry_text_free(&replay);
     if (unwritten)
         ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "%s", error.message);
@@ -153,9 +179,6 @@ static enum ferry_exit check_outputs(const struct ferry_arguments *arguments)
             return ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "--%s: %s", outputs[i],
                                       error.message);
     }
-    if (ferry_argument_given(arguments, "trace") || ferry_argument_given(arguments, "report"))
-        return ferry_command_fail(arguments, FERRY_EXIT_UNAVAILABLE,
-                                  "this build writes no traces or reports");
     return FERRY_EXIT_PASS;
 }
 
@@ -164,6 +187,7 @@ static enum ferry_exit run(const struct ferry_arguments *arguments)
     struct ferry_scenario scenario;
     struct ferry_settings settings;
     struct ferry_result result = {.seed = 0};
+    struct ferry_recording *recording = NULL;
 
     enum ferry_exit status =
         ferry_load_scenario(arguments, arguments->operands[0], &scenario, &settings);
@@ -171,8 +195,16 @@ static enum ferry_exit run(const struct ferry_arguments *arguments)
         return status;
     scenario.run.seed = ferry_argument_number(arguments, "seed", scenario.run.seed);
     status = check_outputs(arguments);
+    const bool traced = ferry_argument_given(arguments, "trace");
+    if (status == FERRY_EXIT_PASS && settings.fabric == FERRY_USE_SIM &&
+        (traced || ferry_argument_given(arguments, "report"))) {
+        recording = ferry_recording_open(traced);
+        if (!recording)
+            status = ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "out of memory");
+    }
     if (status == FERRY_EXIT_PASS)
-        status = run_scenario(arguments, &scenario, &settings, &result);
+        status = run_scenario(arguments, &scenario, &settings, recording, &result);
+    ferry_recording_close(recording);
     ferry_result_free(&result);
     ferry_scenario_free(&scenario);
     return status;

@@ -216,6 +216,8 @@ void ferry_sim_find_overlap(struct ferry_sim_area *pool, const struct ferry_over
     const char *words;
     size_t length;
 
+    if (world->observer->clash)
+        world->observer->clash(world->observer, pool->start, clash);
     ferry_explain_overlap(&text, &subject, pool->start, clash, world->brief);
     words = ferry_text_string(&text);
     length = strcspn(words, "\n");

@@ -55,6 +55,8 @@
 
 #include "core/core.h"
 
+struct ferry_operation_namer;
+struct ferry_overlap_clash;
 struct ferry_result;
 struct ferry_scenario;
 
@@ -114,6 +116,7 @@ struct ferry_sim_event {
     uint32_t operation;
     const char *text;              /* Never NULL. */
     const struct ferry_core *core; /* The party's, for core/view.h; NULL if it has none. */
+    const struct ferry_operation_namer *namer; /* For harness/explain.h. */
 };
 
 /* Embed this in a struct of your own. Any callback may be NULL; arguments are valid only during
@@ -128,6 +131,9 @@ struct ferry_sim_observer {
     /* May put layers of its own between a proxy's core and its devices, each time one starts. */
     void (*wrap)(struct ferry_sim_observer *observer, uint32_t host, struct ferry_fabric **fabric,
                  struct ferry_bus **bus);
+    /* Just before the finding of an overlap, in the pool whose first byte is `pool`. */
+    void (*clash)(struct ferry_sim_observer *observer, const uint8_t *pool,
+                  const struct ferry_overlap_clash *clash);
 };
 
 struct ferry_sim_options {

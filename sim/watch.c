@@ -120,8 +120,13 @@ void ferry_sim_observe(struct sim_party *party, enum ferry_sim_event_kind kind, 
                        const char *text)
 {
     struct ferry_sim_observer *observer = party->world->observer;
-    const struct ferry_sim_event event = {kind,      party->id, sim_now(party->world),
-                                          operation, text,      ferry_sim_party_core(party)};
+    const struct ferry_sim_event event = {kind,
+                                          party->id,
+                                          sim_now(party->world),
+                                          operation,
+                                          text,
+                                          ferry_sim_party_core(party),
+                                          &party->world->namer};
 
     if (observer->event)
         observer->event(observer, &event);
