@@ -83,6 +83,9 @@ uint32_t ferry_client_connections(const struct ferry_client *client);
 
 int ferry_client_post(struct ferry_client *client, struct ferry_connection *connection,
                       const struct ferry_work *work);
+/* True, once, if polling has made room in a queue that turned a post away. Unsignalled operations
+ * do that with no event, so a driver that sleeps until one comes has to ask. */
+bool ferry_client_take_room(struct ferry_client *client);
 /* True if every posted operation, receives and messages aside, has taken effect or failed, and
  * polling has passed its completion. */
 bool ferry_client_flushed(const struct ferry_client *client);

@@ -47,6 +47,7 @@ struct ferry_half {
     uint64_t value;    /* Of the last completed. */
     enum ferry_status status;
     uint32_t blamed;
+    bool turned_away; /* A post found the queue full, and no room has come since. */
 };
 
 struct ferry_connection {

@@ -69,8 +69,10 @@ int ferry_client_post(struct ferry_client *client, struct ferry_connection *conn
         return error;
     if (connection->ending)
         return -ENOTCONN;
-    if (half->posted - half->told == half->depth)
+    if (half->posted - half->told == half->depth) {
+        half->turned_away = true;
         return -EAGAIN;
+    }
 
     struct ferry_posting *posting = posting_at(half, half->posted++);
     uint8_t *bytes = (uint8_t *)(posting + 1);
@@ -175,6 +177,10 @@ bool ferry_half_next_completion(struct ferry_half *half, struct ferry_event *eve
     while (half->told != half->completed) {
         const struct ferry_posting *posting = posting_at(half, half->told++);
 
+        if (half->turned_away) {
+            half->turned_away = false;
+            half->connection->client->made_room = true;
+        }
         if (posting->signalled) {
             describe(half, posting, FERRY_OK, event);
             event->value = ferry_op_is_atomic(posting->op) ? half->value : 0;
@@ -198,6 +204,14 @@ bool ferry_half_next_completion(struct ferry_half *half, struct ferry_event *eve
         half->connection->client->unfinished -= half->told - half->finished;
     half->finished = half->told;
     return more;
+}
+
+bool ferry_client_take_room(struct ferry_client *client)
+{
+    const bool made_room = client->made_room;
+
+    client->made_room = false;
+    return made_room;
 }
 
 bool ferry_client_flushed(const struct ferry_client *client)

@@ -57,6 +57,7 @@ struct ferry_client {
     int state;
     bool tells_of_loss;
     bool keeps_ended;
+    bool made_room;
     uint64_t now_ns;
 
     struct ferry_lane lanes[FERRY_LANES];

@@ -187,7 +187,8 @@ FERRY_API void ferry_query(const struct ferry_context *context,
                            struct ferry_capabilities *capabilities);
 FERRY_API void ferry_address(const struct ferry_context *context, struct ferry_address *address);
 
-/* Memory that moves fastest: whole zeroed pages. NULL if there is none. Free with the same size. */
+/* Memory that moves fastest: whole zeroed pages, which a forked child must not use. NULL if there
+ * is none. Free with the same size. */
 FERRY_API void *ferry_alloc(size_t size);
 FERRY_API void ferry_free(void *memory, size_t size);
 
@@ -240,11 +241,12 @@ FERRY_API void ferry_message_cancel(struct ferry_context *context);
 /* Makes progress, and returns how many events it wrote. Never waits. */
 FERRY_API int ferry_poll(struct ferry_context *context, struct ferry_event *events, int capacity);
 /* As ferry_poll, but sleeps until there is an event or `timeout_ms` has passed (negative: no
- * limit). */
+ * limit). It also returns, perhaps 0, once a queue that gave a post -EAGAIN has room. */
 FERRY_API int ferry_wait(struct ferry_context *context, struct ferry_event *events, int capacity,
                          int timeout_ms);
 /* To sleep in a loop of your own: if ferry_arm returns 0, the descriptor becomes readable when
- * ferry_poll next has something to do. -EAGAIN: poll first, then arm again. */
+ * ferry_poll next has something to do. -EAGAIN: poll first, try any post that was turned away,
+ * and then arm again. */
 FERRY_API int ferry_arm(struct ferry_context *context);
 FERRY_API int ferry_descriptor(const struct ferry_context *context);
 

@@ -10,24 +10,30 @@
 
 enum {
     ALIGNMENT = 64,
-    PAGE_SIZE = 4096,
     FIRST_CAPACITY = 8
 };
+
+/* After a fork, copy-on-write would part the process from the pages that a device has pinned. */
+static void *allocate_pages(size_t size)
+{
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (pages == MAP_FAILED)
+        return NULL;
+    madvise(pages, size, MADV_DONTFORK);
+    return pages;
+}
 
 static void *allocate(struct ferry_allocator *allocator, size_t size, enum ferry_allocation kind)
 {
     void *memory = NULL;
 
     (void)allocator;
-    if (kind != FERRY_ALLOCATE_STATE) {
-        memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        return memory == MAP_FAILED ? NULL : memory;
-    }
     /* The SCIF shim moves the pages that it registers, which an adapter that had pinned them would
      * not notice: so buffers share no page with a rank's own memory. */
-    if (kind == FERRY_ALLOCATE_BUFFERS && size <= SIZE_MAX - PAGE_SIZE)
-        size = (size + PAGE_SIZE - 1) / PAGE_SIZE * PAGE_SIZE;
-    if (posix_memalign(&memory, kind == FERRY_ALLOCATE_BUFFERS ? PAGE_SIZE : ALIGNMENT, size) != 0)
+    if (kind != FERRY_ALLOCATE_STATE)
+        return allocate_pages(size);
+    if (posix_memalign(&memory, ALIGNMENT, size) != 0)
         return NULL;
     memset(memory, 0, size);
     return memory;

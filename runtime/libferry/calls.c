@@ -1,9 +1,9 @@
 /* Memory, connections and work: each call is the client's, sent on its way at once. */
 #include <errno.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "os/clock.h"
+#include "os/memory.h"
 #include "runtime/libferry/context.h"
 
 static int pushed(struct ferry_context *context, int result)
@@ -16,15 +16,14 @@ static int pushed(struct ferry_context *context, int result)
  */
 void *ferry_alloc(size_t size)
 {
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-    return memory == MAP_FAILED ? NULL : memory;
+    return ferry_system_allocator.allocate(&ferry_system_allocator, size, FERRY_ALLOCATE_BUFFERS);
 }
 
 void ferry_free(void *memory, size_t size)
 {
     if (memory)
-        munmap(memory, size);
+        ferry_system_allocator.release(&ferry_system_allocator, memory, size,
+                                       FERRY_ALLOCATE_BUFFERS);
 }
 
 static bool has_settled(const struct ferry_context *context, const void *region)

@@ -97,7 +97,9 @@ int ferry_poll(struct ferry_context *context, struct ferry_event *events, int ca
 {
     if (capacity < 0)
         return -EINVAL;
-    return poll_at(context, ferry_clock_ns(), events, (uint32_t)capacity);
+    const int count = poll_at(context, ferry_clock_ns(), events, (uint32_t)capacity);
+    (void)ferry_client_take_room(context->client);
+    return count;
 }
 
 int ferry_wait(struct ferry_context *context, struct ferry_event *events, int capacity,
@@ -111,7 +113,7 @@ int ferry_wait(struct ferry_context *context, struct ferry_event *events, int ca
     for (ferry_idle_reset(&context->idle, now_ns);; now_ns = ferry_clock_ns()) {
         arm_if_idle(context, now_ns);
         const int count = poll_at(context, now_ns, events, (uint32_t)capacity);
-        if (count > 0 || now_ns >= deadline_ns)
+        if (ferry_client_take_room(context->client) || count > 0 || now_ns >= deadline_ns)
             return count;
         rest(context, now_ns, deadline_ns);
     }
@@ -139,7 +141,7 @@ int ferry_arm(struct ferry_context *context)
     ferry_client_arm(context->client);
     const int count = keep_events(context, now_ns);
     const uint64_t deadline_ns = ferry_client_deadline(context->client);
-    if (count != 0 || deadline_ns <= now_ns)
+    if (ferry_client_take_room(context->client) || count != 0 || deadline_ns <= now_ns)
         return -EAGAIN;
     /* Setting the timer also clears it. */
     if (deadline_ns != FERRY_NEVER)

@@ -4,7 +4,9 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "os/file.h"
 
@@ -185,6 +187,40 @@ static void test_arm_then_sleep_loses_no_wake_up(void **state)
     }
 }
 
+static void test_room_made_by_unsignalled_work_ends_a_sleep(void **state)
+{
+    const struct ferry_work work = {.key = &b.key, .flags = FERRY_UNSIGNALLED};
+    struct ferry_event event;
+
+    (void)state;
+    while (ferry_post(a.context, a.connection, &work) == 0)
+        continue;
+    const uint64_t began_ns = ferry_clock_ns();
+    assert_int_equal(ferry_wait(a.context, &event, 1, DEADLINE_MS), 0);
+    assert_true(ferry_clock_ns() - began_ns < DEADLINE_MS * FERRY_MILLISECOND);
+    assert_int_equal(ferry_post(a.context, a.connection, &work), 0);
+
+    while (ferry_post(a.context, a.connection, &work) == 0)
+        continue;
+    assert_int_equal(ferry_flush_all(a.context, DEADLINE_MS), 0);
+    assert_int_equal(ferry_arm(a.context), -EAGAIN);
+}
+
+static void test_a_forked_child_does_not_share_allocated_pages(void **state)
+{
+    void *memory = ferry_alloc(1);
+    int status = -1;
+
+    (void)state;
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(msync(memory, 1, MS_ASYNC) == 0);
+    waitpid(child, &status, 0);
+    assert_int_equal(status, 0);
+    assert_int_equal(msync(memory, 1, MS_ASYNC), 0);
+    ferry_free(memory, 1);
+}
+
 static void test_messages_are_matched_or_cancelled(void **state)
 {
     const struct ferry_buffer out = {memset(a.memory, 3, 9000), 9000, a.region};
@@ -293,6 +329,8 @@ int main(void)
         CONNECTED_TEST(test_heap_and_stack_can_be_registered_and_bad_memory_cannot),
         CONNECTED_TEST(test_a_connection_outlives_its_kept_last_event),
         CONNECTED_TEST(test_arm_then_sleep_loses_no_wake_up),
+        CONNECTED_TEST(test_room_made_by_unsignalled_work_ends_a_sleep),
+        cmocka_unit_test(test_a_forked_child_does_not_share_allocated_pages),
         CONNECTED_TEST(test_messages_are_matched_or_cancelled),
         CONNECTED_TEST(test_close_counts_what_was_left_and_tells_the_peer),
         CONNECTED_TEST(test_an_idle_proxy_sleeps),
