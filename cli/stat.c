@@ -41,6 +41,15 @@ static int find_socket(const struct ferry_settings *settings, struct ferry_place
     return 0;
 }
 
+static bool is_another_users(int connection)
+{
+    struct ucred user;
+    socklen_t length = sizeof(user);
+
+    return geteuid() != 0 && getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &user, &length) == 0 &&
+           user.uid != geteuid();
+}
+
 static int read_answer(const struct ferry_place *place, struct ferry_text *answer)
 {
     const struct timeval patience = {ANSWER_SECONDS, 0};
@@ -59,6 +68,8 @@ static int read_answer(const struct ferry_place *place, struct ferry_text *answe
         else if (errno != EINTR)
             result = -errno;
     }
+    if (result == 0 && answer->length == 0 && is_another_users(connection))
+        result = -EACCES;
     close(connection);
     return result == 0 && answer->failed ? -ENOMEM : result;
 }
@@ -71,7 +82,8 @@ static json_t *fetch(const struct ferry_place *place, struct ferry_error *error)
     const int result = read_answer(place, &answer);
     if (result == -ENOENT || result == -ECONNREFUSED)
         ferry_fail(error, result,
-                   "no ferryd answers at %s; start it, or say which with --socket or --config",
+                   "no ferryd answers at %s; start it, ask as the user who runs it, or say which "
+                   "with --socket or --config",
                    place->path);
     else if (result == -EACCES)
         ferry_fail(error, result, "%s: only ferryd's own user and root may ask it", place->path);

@@ -101,16 +101,22 @@ static void format_prefix(char *prefix, size_t size, enum ferry_log_level level)
 void ferry_log(enum ferry_log_level level, const char *format, ...)
 {
     char message[2 * LINE_SIZE];
-    char prefix[128];
     va_list arguments;
 
-    if (level > least_urgent)
-        return;
     va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
+    ferry_log_text(level, message);
+}
+
+void ferry_log_text(enum ferry_log_level level, const char *text)
+{
+    char prefix[128];
+
+    if (level > least_urgent)
+        return;
     format_prefix(prefix, sizeof(prefix), level);
-    for (const char *line = message; *line != '\0';) {
+    for (const char *line = text; *line != '\0';) {
         const size_t length = strcspn(line, "\n");
 
         write_line(prefix, line, length);

@@ -14,6 +14,8 @@ int ferry_log_descriptor(void);
 
 /* Each line of the message gets the time, in UTC, and the level. */
 void ferry_log(enum ferry_log_level level, const char *format, ...) FERRY_PRINTF(2, 3);
+/* The same, for a text of any length. */
+void ferry_log_text(enum ferry_log_level level, const char *text);
 /* One line, indented, whatever the level. */
 void ferry_log_detail(const char *line);
 

@@ -29,7 +29,7 @@ static void log_settings(const struct ferry_settings *settings)
     struct ferry_text text = {0};
 
     ferry_settings_write(settings, &text);
-    ferry_log(FERRY_LOG_DEBUG, "%s", ferry_text_string(&text));
+    ferry_log_text(FERRY_LOG_DEBUG, ferry_text_string(&text));
     ferry_text_free(&text);
 }
 

@@ -30,7 +30,11 @@ static struct {
     const struct ferry_bus_ops *bus_ops;
     struct ferry_bus_ops logging_ops;
     const uint64_t *counters;
+    const uint64_t *marks;
     uint64_t stalls;
+    uint64_t bad_commands;
+    uint64_t refusals;
+    uint64_t device_losses;
     uint64_t next_look_ns;
     uint64_t quiet_until_ns;
     uint32_t stop_requests;
@@ -107,6 +111,7 @@ static void note_counters(struct ferry_visitor *visitor, const struct ferry_devi
 {
     (void)visitor;
     service.counters = device->counters;
+    service.marks = device->marks;
 }
 
 static void become_ready(const struct ferry_core *core)
@@ -134,6 +139,42 @@ static void answer_signals(unsigned requests)
         ferry_log(FERRY_LOG_INFO, "stopping");
 }
 
+static bool has_grown(uint64_t *seen, uint64_t count)
+{
+    const bool grown = count != *seen;
+
+    *seen = count;
+    return grown;
+}
+
+static void log_troubles(void)
+{
+    if (has_grown(&service.stalls, service.counters[FERRY_COUNTER_stall_timeouts])) {
+        ferry_log(FERRY_LOG_ERROR,
+                  "a peer did not answer within stall_timeout, and its connection failed (%" PRIu64
+                  " so far)",
+                  service.stalls);
+        log_state_unless_just_done();
+    }
+    if (has_grown(&service.bad_commands, service.counters[FERRY_COUNTER_bad_commands]))
+        ferry_log(FERRY_LOG_WARNING,
+                  "a rank broke the protocol, and was dropped (%" PRIu64 " so far)",
+                  service.bad_commands);
+    if (has_grown(&service.refusals, service.marks[FERRY_MARK_rank_refused]))
+        ferry_log(FERRY_LOG_WARNING,
+                  "a rank was refused (%" PRIu64
+                  " so far): it is of another version, or there is no "
+                  "room for its job's pools; lower pool_size, or raise the locked-memory limit",
+                  service.refusals);
+    /* A lost device never comes back, so staying would only make every later rank time out. */
+    if (has_grown(&service.device_losses, service.marks[FERRY_MARK_device_lost])) {
+        ferry_log(FERRY_LOG_ERROR, "the adapter %s was lost; stopping",
+                  service.source.fabric->device);
+        log_state();
+        service.stop_requests += service.stop_requests == 0;
+    }
+}
+
 static enum ferry_proxy_order turn(struct ferry_proxy_owner *owner, const struct ferry_core *core,
                                    uint64_t now_ns, uint64_t *wake_ns)
 {
@@ -151,14 +192,7 @@ static enum ferry_proxy_order turn(struct ferry_proxy_owner *owner, const struct
     }
 
     answer_signals(ferry_signals_take());
-    if (service.counters[FERRY_COUNTER_stall_timeouts] != service.stalls) {
-        service.stalls = service.counters[FERRY_COUNTER_stall_timeouts];
-        ferry_log(FERRY_LOG_ERROR,
-                  "a peer did not answer within stall_timeout, and its connection failed (%" PRIu64
-                  " so far)",
-                  service.stalls);
-        log_state_unless_just_done();
-    }
+    log_troubles();
     if (service.stop_requests == 0)
         return FERRY_PROXY_CARRY_ON;
     return service.stop_requests == 1 ? FERRY_PROXY_SHUT_DOWN : FERRY_PROXY_ABANDON;
@@ -174,8 +208,10 @@ static void closing(struct ferry_proxy_owner *owner, const struct ferry_core *co
 static void report_overlap(const char *explanation)
 {
     service.source.overlaps++;
-    if (ferry_clock_ns() >= service.quiet_until_ns || service.source.overlaps == 1)
-        ferry_log(FERRY_LOG_ERROR, "overlap: %s", explanation);
+    if (ferry_clock_ns() >= service.quiet_until_ns || service.source.overlaps == 1) {
+        ferry_log(FERRY_LOG_ERROR, "the checker found an overlap:");
+        ferry_log_text(FERRY_LOG_ERROR, explanation);
+    }
     log_state_unless_just_done();
 }
 
@@ -221,6 +257,11 @@ static enum ferry_exit run_proxy(struct ferry_fabric *fabric, struct ferry_bus *
     if (result < 0)
         return FERRY_EXIT_UNAVAILABLE;
     log_farewell(&left);
+    if (service.device_losses) {
+        ferry_fail(error, 0, "the adapter %s was lost; run ferry doctor, and start ferryd again",
+                   fabric->device);
+        return FERRY_EXIT_UNAVAILABLE;
+    }
     if (service.source.overlaps == 0)
         return FERRY_EXIT_PASS;
     ferry_fail(error, 0, "the checker found %" PRIu64 " overlaps; see the log",

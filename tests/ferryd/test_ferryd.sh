@@ -71,6 +71,38 @@ expect 0 stat
 kill -TERM "$daemon"
 ends_with 0
 
+: "nor does a disk that is full from the start"
+mkdir full
+if unshare -rm mount -t tmpfs -o nr_inodes=1 full full 2>err; then
+    # shellcheck disable=SC2016
+    unshare -rm sh -c 'mount -t tmpfs -o nr_inodes=1 full full && exec "$0" -P --log-file full/log \
+        --set lock_file=full/pid --set stat_socket=full/socket' "$ferryd" 2>log &
+    daemon=$!
+    eventually grep -q "is ready" log
+    (($(grep -c "No space left on device; carrying on" log) == 3)) || fail "it did not warn: $(cat log)"
+    kill -TERM "$daemon"
+    ends_with 0
+else
+    echo "not checked: no mount namespace to fill a disk in"
+fi
+
+: "another user is not answered, even if the socket is opened to all"
+stranger=(setpriv --reuid 65534 --regid 65534 --clear-groups ./stranger stat --socket stat.sock)
+if ((EUID == 0)); then
+    cp "$ferry" stranger
+    chmod 755 . stranger
+    FERRY_STAT_SOCKET=stat.sock start
+    for mode in 600 666; do
+        chmod "$mode" stat.sock
+        with "${stranger[0]}" expect 3 "${stranger[@]:1}"
+        has err "only ferryd's own user and root"
+    done
+    kill -TERM "$daemon"
+    ends_with 0
+else
+    echo "not checked: only root can become another user"
+fi
+
 : "away from its shim, it says what it lacks"
 mkdir -p away/bin
 cp "$ferryd" away/bin

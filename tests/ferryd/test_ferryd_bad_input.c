@@ -88,6 +88,7 @@ static void test_garbage_commands_drop_the_rank(void **state)
         AWAIT(is_dropped(&rank));
         detach_raw(&rank);
     }
+    AWAIT(host_logged(&host, "a rank broke the protocol"));
     assert_sound_job_carries_on();
 }
 
