@@ -2,6 +2,7 @@
 #ifndef FERRY_SIM_REPORT_FIGURES_H
 #define FERRY_SIM_REPORT_FIGURES_H
 
+#include "os/clock.h"
 #include "os/text.h"
 #include "sim/report/recording.h"
 
@@ -23,12 +24,12 @@ static inline uint32_t ferry_figure_colour(const struct ferry_scenario *scenario
     return (operation * 2654435761U >> 16) % FERRY_FIGURE_COLOURS;
 }
 
-/* A figure's first time in full, and later ones from it, which keeps their precision. */
+/* Late in a run, times count from the first of their figure, which keeps their precision. */
 static inline const char *ferry_figure_time(char buffer[FERRY_TIME_TEXT_MAX + 1], uint64_t ns,
                                             uint64_t first_ns)
 {
     buffer[0] = '+';
-    if (ns == first_ns)
+    if (ns == first_ns || first_ns < FERRY_MILLISECOND)
         return ferry_explain_time(buffer, ns);
     ferry_explain_time(buffer + 1, ns - first_ns);
     return buffer;

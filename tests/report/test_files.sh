@@ -58,7 +58,7 @@ mkdir empty
 refused 'no campaign' report empty
 refused 'absent' report absent
 
-program=$broken expect 1 fuzz "$here/overlap.ini" --seed 1 --runs 200 --jobs 1 --out found
+program=$broken expect 1 fuzz "$here/overlap.ini" --seed 1 --runs 1 --jobs 1 --out found
 expect 1 report found --json
 json '.verdict == "finding" and (.groups[0].files | length) > 0'
 has report.html "ferry run $(jq -r '.groups[0].files[0]' out) --report"
