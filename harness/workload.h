@@ -43,7 +43,7 @@ struct ferry_violation {
     bool corruption; /* Its kind of finding: `corruption`, or else `completion`. */
     /* A failure, which is no finding if a fault touched `rank`, `peer` or what joins them. */
     bool excusable;
-    bool in_setup; /* What failed may still have been setting up, so a lack of memory could do it. */
+    bool in_setup; /* What failed may have been setting up, so a lack of memory could do it. */
     uint32_t rank;
     uint32_t peer;       /* `rank` again if no other is concerned. */
     const char *checker; /* Static. */

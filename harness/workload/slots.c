@@ -1,6 +1,7 @@
 /* Where an operation's bytes are, what they should be, and whether they are. */
 #include <string.h>
 
+#include "core/assert.h"
 #include "harness/workload/state.h"
 
 /* A wrong byte. */
@@ -195,6 +196,7 @@ static uint32_t scatter(uint8_t *first, uint32_t length, uint32_t count, uint64_
 {
     struct ferry_random random = {seed};
 
+    FERRY_ASSERT(count >= 1 && count <= FERRY_BUFFERS_MAX);
     for (uint32_t left = count; left > 1; left--) {
         const uint64_t draw = ferry_random_next(&random);
         const uint64_t most = ferry_min64(length, 2 * (uint64_t)length / left + 1);
@@ -207,7 +209,7 @@ static uint32_t scatter(uint8_t *first, uint32_t length, uint32_t count, uint64_
     }
     buffers[0].address = first;
     buffers[0].length = length;
-    return ferry_max32(count, 1);
+    return count;
 }
 
 uint32_t workload_slot_buffers(const struct lane *lane, const struct step *step, enum end end,

@@ -6,6 +6,7 @@
 #include "harness/launch/launch.h"
 #include "harness/plan.h"
 #include "os/clock.h"
+#include "os/memory.h"
 
 struct fixture {
     struct ferry_settings settings;
@@ -71,7 +72,7 @@ static void use_everything(void)
 static void test_rank_program_runs_a_list_with_deliberate_errors(void **state)
 {
     static char program[] = FERRY_RANK;
-    char *const command[] = {program, NULL};
+    static char *const command[] = {program, NULL};
     struct ferry_faults *faults = &fixture.scenario.faults;
 
     (void)state;
@@ -162,27 +163,34 @@ static void test_hang_is_a_stall_with_each_proxys_state(void **state)
     assert_contains(explanation, "that have not completed");
 }
 
-static int dma_twice(struct ferry_bus *bus, struct ferry_bus_endpoint *endpoint,
-                     enum ferry_bus_direction direction, uint64_t local_offset,
-                     uint64_t peer_offset, uint32_t length)
+/* Gives the out pool and the in pool the same memory. The process ends before it frees them. */
+static void *allocate_one_pool(struct ferry_allocator *allocator, size_t size,
+                               enum ferry_allocation kind)
 {
-    if (direction == FERRY_BUS_FROM_PEER)
-        sound_bus_ops->dma(bus, endpoint, direction, local_offset, peer_offset, 1);
-    return sound_bus_ops->dma(bus, endpoint, direction, local_offset, peer_offset, length);
+    static void *pool;
+
+    if (kind != FERRY_ALLOCATE_POOL)
+        return ferry_system_allocator.allocate(allocator, size, kind);
+    if (!pool)
+        pool = ferry_system_allocator.allocate(allocator, size, kind);
+    return pool;
 }
 
-static void double_fetches(struct ferry_party_hooks *hooks, struct ferry_party party,
-                           struct ferry_layer_devices *devices)
+static void alias_pools(struct ferry_party_hooks *hooks, struct ferry_party party,
+                        struct ferry_layer_devices *devices)
 {
+    static struct ferry_allocator allocator;
+
     (void)hooks;
-    if (takes_over_bus(party, devices))
-        bus_ops.dma = dma_twice;
+    allocator = (struct ferry_allocator){allocate_one_pool, ferry_system_allocator.release};
+    if (party.proxy && party.number == 1)
+        devices->allocator = &allocator;
 }
 
 static void test_two_transfers_on_one_byte_are_an_overlap(void **state)
 {
     (void)state;
-    fixture.hooks.wrap = double_fetches;
+    fixture.hooks.wrap = alias_pools;
     launch_expecting(FERRY_FINDING_OVERLAP);
     assert_contains(fixture.result.finding.message, "proxy 1");
 }
