@@ -9,7 +9,7 @@
 const struct ferry_config ferry_config_default = {
     .pool_size = 32 << 20,
     .segment_size = 128 << 10,
-    .ring_entries = 64,
+    .ring_entries = 32,
     .max_reads = 16,
     .inline_size = 128,
     .signal_every = 16,
@@ -17,7 +17,7 @@ const struct ferry_config ferry_config_default = {
     .credit_soft_percent = 50,
     .credit_hard_percent = 25,
     .same_host_shortcut = true,
-    .queue_depth = 128,
+    .queue_depth = 64,
     .send_depth = 64,
     .send_budget = 4096,
     .receive_depth = 16384,

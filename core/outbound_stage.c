@@ -8,7 +8,9 @@
 #include "core/region.h"
 
 enum {
-    BYTES_PER_TURN = 256 << 10
+    BYTES_PER_TURN = 256 << 10,
+    SHORT_TURN_BYTES = 32 << 10,
+    TURNS_PER_RING = 4,
 };
 
 void ferry_outbound_halt(struct ferry_channel *channel)
@@ -296,17 +298,26 @@ static void send_error(struct ferry_channel *channel)
     ferry_outbound_halt(channel);
 }
 
+/* A turn's segments share a fence, and then travel together. So the ring has to hold several turns,
+ * or the two buses and the link would take turns too. */
+static bool turn_is_over(const struct ferry_channel *channel, uint32_t bytes, uint32_t segments)
+{
+    return bytes >= SHORT_TURN_BYTES &&
+           (bytes >= BYTES_PER_TURN || segments >= channel->link.depth / TURNS_PER_RING);
+}
+
 /* Returns false if it stopped short of the end of the queue, but will go on unprompted by a pool.
  */
 static bool stage_operations(struct ferry_channel *channel)
 {
     struct ferry_operations *operations = &channel->operations;
+    const uint32_t first = channel->out.staged;
     uint32_t bytes = 0;
 
     while (operations->started != operations->posted && !channel->out.halted) {
         struct ferry_operation *operation = ferry_operation_at(operations, operations->started);
 
-        if (bytes >= BYTES_PER_TURN) {
+        if (turn_is_over(channel, bytes, channel->out.staged - first)) {
             ferry_channel_wake(channel);
             return false;
         }

@@ -12,7 +12,6 @@
 #define FERRY_NO_SLICE UINT32_MAX
 
 struct ferry_slice {
-    uint32_t position; /* The head counter where it starts. */
     uint32_t offset;
     uint32_t length;
     bool released;
@@ -24,12 +23,14 @@ struct ferry_slice {
 
 struct ferry_pool {
     struct ferry_slice *slices;
-    uint32_t slice_mask;
-    uint32_t size;
+    uint64_t size;
+    /* Counters of bytes that only grow, with padding and skipped ends. The head is at
+     * `lap + head_offset`. */
+    uint64_t lap;
+    uint64_t tail;
     uint32_t head_offset; /* One past the last byte taken, not rounded. */
-    /* Counters that only grow, modulo 2^32: bytes, with padding and skipped ends, and slices. */
-    uint32_t head;
-    uint32_t tail;
+    uint32_t slice_mask;
+    /* Counters of slices, modulo 2^32. */
     uint32_t taken;
     uint32_t passed;
 };
@@ -47,7 +48,7 @@ bool ferry_pool_release(struct ferry_pool *pool, uint32_t handle);
 
 static inline uint32_t ferry_pool_used(const struct ferry_pool *pool)
 {
-    return pool->head - pool->tail;
+    return (uint32_t)(pool->lap + pool->head_offset - pool->tail);
 }
 
 static inline bool ferry_pool_empty(const struct ferry_pool *pool)

@@ -2,6 +2,10 @@
 
 #include "core/handshake.h"
 
+enum {
+    BEATS_PER_WATCH = 4
+};
+
 /* A send that waits for a receive has staged nothing, so it does not count. */
 static bool waits_on_peer(const struct ferry_channel *channel)
 {
@@ -33,11 +37,16 @@ static void tick(struct ferry_timer *timer)
     ferry_timer_start(timer, &core->probe_timers, core->now_ns, tick);
 }
 
+/* Channels tick together, on a beat, so that an idle core wakes as seldom with many as with one. */
 void ferry_watch_start(struct ferry_channel *channel)
 {
+    struct ferry_core *core = channel->core;
+    const uint64_t beat_ns = core->watch_timers.interval_ns / BEATS_PER_WATCH;
+
     channel->progress = false;
     channel->silent_ns = 0;
-    ferry_timer_start(&channel->timer, &channel->core->watch_timers, channel->core->now_ns, tick);
+    ferry_timer_start(&channel->timer, &core->watch_timers, core->now_ns - core->now_ns % beat_ns,
+                      tick);
 }
 
 void ferry_watch_datagram(struct ferry_channel *channel, uint32_t type)

@@ -19,15 +19,15 @@ static void place(const struct ring_rule *rule, const struct ring_state *state, 
     /* A free slot is either new or left over from a released slice. */
     for (uint32_t i = 0; i < rule->slots; i++)
         placed->slices[i] = (struct ferry_slice){.released = before != 0};
-    ferry_pool_init(pool, rule->size, placed->slices, rule->slots, -before);
-    pool->head += state->used;
+    ferry_pool_init(pool, rule->size, placed->slices, rule->slots, 0);
+    pool->tail -= before;
+    pool->lap = pool->tail + state->used - state->head;
     pool->head_offset = state->head;
     pool->passed = before ? -(1 + before % rule->slots) : 0;
     pool->taken = pool->passed;
     for (const struct ring_slice *slice = state->slices; slice < state->slices + state->count;
          slice++)
         placed->slices[pool->taken++ & pool->slice_mask] = (struct ferry_slice){
-            .position = pool->tail + slice->position,
             .offset = slice->offset,
             .length = slice->length,
             .released = slice->released,
@@ -49,20 +49,18 @@ static uint32_t read_back(const struct ferry_pool *pool, struct ring_state *stat
     state->used = (uint16_t)ferry_pool_used(pool);
     state->count = (uint16_t)count;
 
-    bool balanced = true;
     for (uint32_t i = 0; i < count; i++) {
         const struct ferry_slice *slice = &pool->slices[(pool->passed + i) & pool->slice_mask];
-        const uint32_t position = slice->position - pool->tail;
 
         if (slice->offset < end)
-            lap += pool->size;
+            lap += (uint32_t)pool->size;
         end = slice->offset + slice->length;
-        balanced = balanced && position == lap + slice->offset - tail;
-        state->slices[i] = (struct ring_slice){(uint16_t)slice->offset, (uint16_t)slice->length,
-                                               (uint16_t)position, slice->released};
+        state->slices[i] =
+            (struct ring_slice){(uint16_t)slice->offset, (uint16_t)slice->length,
+                                (uint16_t)(lap + slice->offset - tail), slice->released};
     }
-    balanced = balanced && end == pool->head_offset && ferry_pool_used(pool) == lap + end - tail &&
-               ferry_pool_used(pool) <= pool->size;
+    const bool balanced = end == pool->head_offset && ferry_pool_used(pool) == lap + end - tail &&
+                          ferry_pool_used(pool) <= pool->size;
     return balanced ? 0 : RING_ACCOUNTS;
 }
 
