@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/assert.h"
 #include "harness/output/html.h"
 #include "sim/report/figures.h"
 
@@ -89,6 +90,7 @@ static int compare_lanes(const void *left, const void *right)
 
 static uint32_t x_of(const struct diagram *diagram, struct ferry_sim_party party)
 {
+    FERRY_ASSERT(diagram->lane_count > 0);
     return LEFT + (FERRY_FIGURE_WIDTH - LEFT) * (2 * find_lane(diagram, party) + 1) /
                       (2 * diagram->lane_count);
 }

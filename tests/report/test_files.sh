@@ -11,9 +11,9 @@ trace() {
 }
 
 # Watching does not change a run, and the trace has every operation, with both ends of every span.
-expect 0 run alltoall.ini --set workload.rounds=1 --json
+expect 0 run smallest.ini --set workload.rounds=20 --json
 digest=$(jq .digest out) posted=$(jq .ops.posted out)
-expect 0 run alltoall.ini --set workload.rounds=1 --json --report page.html --trace trace.json
+expect 0 run smallest.ini --set workload.rounds=20 --json --report page.html --trace trace.json
 json ".digest == $digest"
 has page.html 'class=good>Passed: '
 has page.html '<svg class=pool'
