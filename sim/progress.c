@@ -60,6 +60,7 @@ void ferry_sim_progress_stuck(struct sim_world *world, const char *checker)
     /* With no stall timeout, a silent rank pins its peers' pools by design. */
     if (!world->times.stalls_end && end_hangs(world)) {
         progress->last_ns = sim_now(world);
+        progress->sleeper = NULL; /* It was the hung rank that everything waited for. */
         return;
     }
     ferry_explain_time(since, progress->last_ns);
@@ -146,7 +147,8 @@ void ferry_sim_progress_ran(struct sim_party *party, bool eventful, bool polled)
     const uint64_t payloads = world->machine.payloads;
 
     if (!eventful && payloads == progress->payloads) {
-        if (party->futile_since_ns != progress->last_ns) {
+        /* Timers that fall due close together are no spin: only an unbroken series is. */
+        if (party->futile_since_ns != progress->last_ns || !polled) {
             party->futile_since_ns = progress->last_ns;
             party->futile_runs = 0;
         }
