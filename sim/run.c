@@ -168,6 +168,11 @@ static void wind_down(struct sim_world *world)
 
     *odds = calm;
     ferry_sim_strikes_cancel(world);
+    /* A proxy would go on offering the messages of a rank that is stopped for good. */
+    for (uint32_t rank = 0; rank < world->rank_count; rank++) {
+        if (world->parties[rank].hung)
+            ferry_sim_party_finish(&world->parties[rank]);
+    }
     settle(world);
     for (uint32_t rank = 0; rank < world->rank_count; rank++)
         ferry_sim_party_finish(&world->parties[rank]);
