@@ -42,7 +42,7 @@ bool ferry_entry_decode(const uint8_t *bytes, struct ferry_entry *entry)
         !ferry_within(entry->position, entry->length, entry->total))
         return false;
     if (entry->flags & FERRY_ENTRY_PLACED)
-        return entry->kind == FERRY_ENTRY_WRITE && entry->length == 0;
+        return entry->kind == FERRY_ENTRY_WRITE && entry->position == entry->total;
     if (ferry_entry_has_data(entry->kind))
         return entry->length > 0 || entry->total == 0;
     if (entry->kind == FERRY_ENTRY_ERROR &&

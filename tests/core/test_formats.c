@@ -58,6 +58,21 @@ static void test_entry_that_contradicts_itself_is_refused(void **state)
     }
 }
 
+static void test_placed_entry_must_end_its_operation(void **state)
+{
+    struct ferry_entry entry = {.kind = FERRY_ENTRY_WRITE,
+                                .flags = FERRY_ENTRY_PLACED,
+                                .version = FERRY_WIRE_VERSION,
+                                .total = 8};
+    uint8_t bytes[FERRY_ENTRY_HEADER_SIZE] = {0};
+
+    (void)state;
+    for (; entry.position <= entry.total; entry.position++) {
+        ferry_entry_encode(&entry, bytes);
+        assert_int_equal(ferry_entry_decode(bytes, &entry), entry.position == entry.total);
+    }
+}
+
 static struct ferry_datagram sound_datagram(uint32_t type)
 {
     static const uint8_t payload[FERRY_CHUNK_WINDOW / 8] = {1, 2, 3};
@@ -196,6 +211,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_entry_has_the_documented_layout),
         cmocka_unit_test(test_entry_that_contradicts_itself_is_refused),
+        cmocka_unit_test(test_placed_entry_must_end_its_operation),
         cmocka_unit_test(test_datagrams_have_the_documented_lengths),
         cmocka_unit_test(test_datagram_of_any_other_length_or_version_is_refused),
         cmocka_unit_test(test_terms_out_of_range_are_refused),
