@@ -15,7 +15,7 @@
 
 /* From the directory of the program or of libferry: installed, then in the build tree. */
 static const char *const shim_directories[] = {
-    "ferry", "../" FERRY_LIBDIR "/ferry", "../lib/ferry", "../lib", "../../lib",
+    "ferry", ("../" FERRY_LIBDIR "/ferry"), "../lib/ferry", "../lib", "../../lib",
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -83,7 +83,7 @@ static bool own_directory(char directory[PATH_MAX])
 static void try_shim(const char *base, const char *directory, int *result,
                      struct ferry_error *error)
 {
-    struct ferry_scif_library candidate;
+    struct ferry_scif_library candidate = {0};
     char path[PATH_MAX];
 
     if (*result != -ENOENT ||
@@ -165,7 +165,7 @@ int ferry_scif_probe(enum ferry_scif_choice choice, struct ferry_scif_machine *m
     const struct ferry_scif_library *library = NULL;
 
     const int result = ferry_scif_load(choice, &library, error);
-    if (result < 0)
+    if (library == NULL)
         return result;
     const int count =
         library->scif_get_nodeIDs(machine->nodes, FERRY_SCIF_NODES_MAX, &machine->self);

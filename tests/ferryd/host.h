@@ -16,8 +16,9 @@ enum {
     SCIF_PORT = 2068,
 };
 
-#define AWAIT(condition) \
-    for (const uint64_t began_ns = ferry_clock_ns(); !(condition); pause_since(began_ns))
+#define AWAIT(condition)                                            \
+    for (const uint64_t began_ns = ferry_clock_ns(); !(condition);) \
+    pause_since(began_ns)
 
 struct host {
     char directory[32];

@@ -119,7 +119,7 @@ static void test_writes_and_reads_cross_hosts_and_show_in_stat(void **state)
 static void test_heap_and_stack_can_be_registered_and_bad_memory_cannot(void **state)
 {
     char stack[300] = "";
-    uint8_t *heap = malloc(sizeof(stack));
+    void *heap = malloc(sizeof(stack));
     struct ferry_region *regions[2];
     struct ferry_key key;
 

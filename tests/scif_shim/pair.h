@@ -31,8 +31,9 @@
     } while (0)
 
 /* Waits, with a deadline, for something that raises no event. */
-#define AWAIT(condition) \
-    for (const uint64_t began_ms = now_ms(); !(condition); yield_since(began_ms))
+#define AWAIT(condition)                                    \
+    for (const uint64_t began_ms = now_ms(); !(condition);) \
+    yield_since(began_ms)
 
 /* A test with a connected pair as its state, on a machine of its own. */
 #define PAIR_TEST(function) cmocka_unit_test_setup_teardown(function, set_up_pair, tear_down_pair)

@@ -168,6 +168,7 @@ static bool empty_dead_lots(struct shim_file *file)
         struct shim_lot *lot = &file->lots[index];
         const uint64_t offset = index * SHIM_LOT_SIZE;
 
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): `lots` holds `lot_count`. */
         any_mapped |= lot->mapped;
         if (lot->taken && !lot->mapped && !shim_file_locked(file, offset, SHIM_LOT_SIZE) &&
             fallocate(file->descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
