@@ -91,10 +91,10 @@ static void try_shim(const char *base, const char *directory, int *result,
         access(path, F_OK) != 0)
         return;
     *result = load(path, &candidate, error);
-    if (*result == 0 && !candidate.emulated)
-        *result = ferry_fail(error, -ENOENT, "%s is the real library", path);
-    if (*result == 0)
+    if (*result == 0 && candidate.emulated)
         shim_library = candidate;
+    else if (*result == 0)
+        *result = ferry_fail(error, -ENOENT, "%s is the real library", path);
 }
 
 static int load_shim(struct ferry_error *error)
