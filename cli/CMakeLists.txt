@@ -1,5 +1,7 @@
 # What ferry and ferryd share.
 ferry_layer(cli SOURCES command.c inputs.c manual.c page.c places.c USES ferry_scenario_file)
+ferry_layer(stat_client SOURCES stat_client.c stat_tree.c USES ferry_cli ferry_output)
+add_subdirectory(validate)
 
 add_executable(ferry_program
   bench.c
@@ -16,9 +18,8 @@ add_executable(ferry_program
   run.c
   shrink.c
   stat.c
-  stat_tree.c
 )
 set_target_properties(ferry_program PROPERTIES OUTPUT_NAME ferry)
-target_link_libraries(ferry_program PRIVATE ferry_cli ferry_doctor ferry_output ferry_fuzz ferry_report ferry_sim_bench)
+target_link_libraries(ferry_program PRIVATE ferry_cli ferry_validate ferry_doctor ferry_output ferry_fuzz ferry_report ferry_sim_bench)
 
 add_subdirectory(ferryd)

@@ -8,6 +8,7 @@
 const struct ferry_command *const ferry_commands[] = {
     &ferry_run_command,
     &ferry_doctor_command,
+    &ferry_validate_command,
     &ferry_fuzz_command,
     &ferry_shrink_command,
     &ferry_report_command,

@@ -6,6 +6,7 @@
 
 extern const struct ferry_command ferry_run_command;
 extern const struct ferry_command ferry_doctor_command;
+extern const struct ferry_command ferry_validate_command;
 extern const struct ferry_command ferry_fuzz_command;
 extern const struct ferry_command ferry_shrink_command;
 extern const struct ferry_command ferry_report_command;

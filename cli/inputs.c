@@ -14,7 +14,7 @@ static bool is_set(const struct ferry_argument *argument)
     return strcmp(argument->option->name, "set") == 0;
 }
 
-static bool sets_machine(const char *assignment)
+bool ferry_sets_machine(const char *assignment)
 {
     char name[FERRY_NAME_SIZE];
 
@@ -37,7 +37,7 @@ static int apply_flags(const struct ferry_arguments *arguments, bool machine_onl
 
         if (argument->option->kind == FERRY_OPTION_SETTING) {
             status = ferry_settings_set(settings, name, text, origin, error);
-        } else if (is_set(argument) && (!machine_only || sets_machine(text))) {
+        } else if (is_set(argument) && (!machine_only || ferry_sets_machine(text))) {
             if (strncmp(text, "proxy.", strlen("proxy.")) == 0)
                 text += strlen("proxy.");
             status = ferry_settings_assign(settings, text, error);
@@ -134,7 +134,7 @@ enum ferry_exit ferry_load_scenario(const struct ferry_arguments *arguments, con
     if (!sets)
         return ferry_command_fail(arguments, FERRY_EXIT_UNAVAILABLE, "out of memory");
     for (uint32_t i = 0; i < arguments->given_count; i++) {
-        if (is_set(&arguments->given[i]) && !sets_machine(arguments->given[i].text))
+        if (is_set(&arguments->given[i]) && !ferry_sets_machine(arguments->given[i].text))
             sets[changes.set_count++] = arguments->given[i].text;
     }
     ferry_settings_init(settings);

@@ -30,6 +30,9 @@
 #define FERRY_JSON_OPTION {.name = "json", .help = "print one JSON object"}
 /* clang-format on */
 
+/* Whether a --set is for the machine (a device, a port), and so no part of a scenario. */
+bool ferry_sets_machine(const char *assignment);
+
 /* The defaults, then `path` (NULL takes --config, if given), the environment, and last --set and
  * the options of kind SETTING. */
 enum ferry_exit ferry_load_settings(const struct ferry_arguments *arguments, const char *path,

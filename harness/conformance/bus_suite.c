@@ -531,7 +531,7 @@ void ferry_bus_suite_run(size_t index, struct ferry_bus_rig *rig, struct ferry_c
     struct ferry_bus_fixture fixture = {.trial = {.result = result}, .rig = rig};
 
     memset(result, 0, sizeof(*result));
-    if (ferry_trial_run(&fixture.trial, ferry_bus_fixture_open))
-        ferry_trial_run(&fixture.trial, cases[index].run);
-    ferry_trial_run(&fixture.trial, ferry_bus_fixture_close);
+    if (ferry_trial_attempt(&fixture.trial, ferry_bus_fixture_open))
+        ferry_trial_attempt(&fixture.trial, cases[index].run);
+    ferry_trial_attempt(&fixture.trial, ferry_bus_fixture_close);
 }

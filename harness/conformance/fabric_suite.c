@@ -54,9 +54,9 @@ static void run_once(const struct ferry_case *row, struct ferry_fabric_rig *rig,
     fixture->trial.result = result;
     fixture->rig = rig;
     fixture->sleeps = sleeps;
-    if (ferry_trial_run(&fixture->trial, fabric_set_up))
-        ferry_trial_run(&fixture->trial, row->run);
-    ferry_trial_run(&fixture->trial, fabric_tear_down);
+    if (ferry_trial_attempt(&fixture->trial, fabric_set_up))
+        ferry_trial_attempt(&fixture->trial, row->run);
+    ferry_trial_attempt(&fixture->trial, fabric_tear_down);
     free(fixture);
 }
 

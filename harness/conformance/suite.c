@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-bool ferry_trial_run(struct ferry_trial *trial, void (*step)(struct ferry_trial *trial))
+bool ferry_trial_attempt(struct ferry_trial *trial, void (*step)(struct ferry_trial *trial))
 {
     if (setjmp(trial->escape) != 0)
         return false;

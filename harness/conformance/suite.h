@@ -38,7 +38,7 @@ struct ferry_case {
 
 /* Calls `step`, and returns whether it ran to its end. `trial->result` starts zeroed, as passed;
  * over several steps (set-up, case, tear-down) it keeps the first failure. */
-bool ferry_trial_run(struct ferry_trial *trial, void (*step)(struct ferry_trial *trial));
+bool ferry_trial_attempt(struct ferry_trial *trial, void (*step)(struct ferry_trial *trial));
 
 void ferry_trial_fail(struct ferry_trial *trial, const char *file, int line, const char *format,
                       ...) __attribute__((noreturn, format(printf, 4, 5)));

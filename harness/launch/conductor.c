@@ -150,6 +150,8 @@ static void explain(struct run *run)
     while (find(run, owes_answer) && !run->status && run->now_ns < deadline_ns)
         run_exchange(run, deadline_ns);
     ferry_text_add(text, ferry_text_string(&run->log));
+    if (run->crew->survey && !explained)
+        run->crew->survey(run->crew, &run->ends, text);
     ferry_ends_explain(&run->ends, text);
     for (uint32_t i = 0; i < run->count; i++)
         explain_member(text, &run->members[i]);

@@ -18,6 +18,8 @@ struct ferry_party {
     uint32_t number; /* The proxy's host, or the rank. */
 };
 
+struct ferry_ends;
+
 /* What starts and ends processes. Embed this in a struct of your own. */
 struct ferry_crew {
     /* Gives a socket that the conductor closes. A proxy may be started again after it is reaped.
@@ -28,10 +30,12 @@ struct ferry_crew {
     /* Waits for a process that was killed or has closed its socket. Returns waitpid's status. */
     int (*reap)(struct ferry_crew *crew, struct ferry_party party);
     /* The ranks use a ferryd that is running already, at the settings' port. No proxy is started,
-     * and none can be crashed or looked into. */
+     * and none can be crashed. */
     bool borrows_proxies;
     /* May be NULL. Called several times a second; an error ends the run. */
     int (*watch)(struct ferry_crew *crew, struct ferry_error *error);
+    /* May be NULL. After a finding, adds the ends that borrowed proxies hold, or says why not. */
+    void (*survey)(struct ferry_crew *crew, struct ferry_ends *ends, struct ferry_text *text);
 };
 
 /* From one rank to the other. */

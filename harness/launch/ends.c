@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/list.h"
-#include "core/view.h"
 #include "harness/explain.h"
 #include "os/memory.h"
 
@@ -39,7 +39,7 @@ enum words {
 };
 
 struct ferry_end {
-    const char *holder;
+    char holder[WORDS_SIZE];
     uint64_t numbers[NUMBER_COUNT];
     char words[WORDS_COUNT][WORDS_SIZE];
 };
@@ -50,9 +50,8 @@ struct sender {
     uint64_t now_ns;
 };
 
-static void send_end(struct ferry_visitor *visitor, const struct ferry_channel_view *view)
+static void flatten(const struct ferry_channel_view *view, uint64_t age_ns, struct ferry_end *end)
 {
-    const struct sender *sender = FERRY_CONTAINER(visitor, struct sender, visitor);
     const uint64_t numbers[NUMBER_COUNT] = {
         [ID] = view->id,
         [PEER_ID] = view->peer_id,
@@ -62,7 +61,7 @@ static void send_end(struct ferry_visitor *visitor, const struct ferry_channel_v
         [UNFINISHED] = view->operations,
         [OLDEST] = view->oldest_operation,
         /* An age, since machines share no clock. */
-        [AGE_NS] = view->operations ? sender->now_ns - view->oldest_ns : 0,
+        [AGE_NS] = view->operations ? age_ns : 0,
         [SENT] = view->out.head,
         [RECEIVED] = view->in.head,
         [CREDITS] = view->credits,
@@ -70,11 +69,22 @@ static void send_end(struct ferry_visitor *visitor, const struct ferry_channel_v
     const char *const words[WORDS_COUNT] = {view->state, view->route, view->oldest_kind,
                                             view->out_awaits, view->in_awaits};
 
+    memcpy(end->numbers, numbers, sizeof(numbers));
+    for (size_t i = 0; i < WORDS_COUNT; i++)
+        ferry_string_copy(end->words[i], WORDS_SIZE, words[i]);
+}
+
+static void send_end(struct ferry_visitor *visitor, const struct ferry_channel_view *view)
+{
+    const struct sender *sender = FERRY_CONTAINER(visitor, struct sender, visitor);
+    struct ferry_end end;
+
+    flatten(view, sender->now_ns - view->oldest_ns, &end);
     ferry_channel_begin(sender->channel, FERRY_FRAME_END, 0);
     for (size_t i = 0; i < NUMBER_COUNT; i++)
-        ferry_channel_add_number(sender->channel, numbers[i]);
+        ferry_channel_add_number(sender->channel, end.numbers[i]);
     for (size_t i = 0; i < WORDS_COUNT; i++)
-        ferry_channel_add_string(sender->channel, words[i]);
+        ferry_channel_add_string(sender->channel, end.words[i]);
 }
 
 void ferry_ends_send(struct ferry_channel *channel, const struct ferry_core *core, uint64_t now_ns)
@@ -84,17 +94,33 @@ void ferry_ends_send(struct ferry_channel *channel, const struct ferry_core *cor
     ferry_core_visit(core, &sender.visitor);
 }
 
-void ferry_ends_take(struct ferry_ends *ends, const char *holder, struct ferry_frame *frame)
+static struct ferry_end *append(struct ferry_ends *ends, const char *holder)
 {
     struct ferry_end *items =
         ferry_array_grow(ends->items, sizeof(*items), ends->count, &ends->capacity);
 
     if (!items)
-        return;
-    struct ferry_end *end = &items[ends->count++];
-
+        return NULL;
     ends->items = items;
-    end->holder = holder;
+    ferry_string_copy(items[ends->count].holder, WORDS_SIZE, holder);
+    return &items[ends->count++];
+}
+
+void ferry_ends_add(struct ferry_ends *ends, const char *holder,
+                    const struct ferry_channel_view *view, uint64_t age_ns)
+{
+    struct ferry_end *end = append(ends, holder);
+
+    if (end)
+        flatten(view, age_ns, end);
+}
+
+void ferry_ends_take(struct ferry_ends *ends, const char *holder, struct ferry_frame *frame)
+{
+    struct ferry_end *end = append(ends, holder);
+
+    if (!end)
+        return;
     for (size_t i = 0; i < NUMBER_COUNT; i++)
         end->numbers[i] = ferry_frame_number(frame);
     for (size_t i = 0; i < WORDS_COUNT; i++)

@@ -47,7 +47,7 @@ static bool is(const struct ferry_departure *departure, const char *pattern)
 }
 
 /* As in the simulator, only what [order] lists goes wrong, though it strikes when it will. */
-static void take_faults_from_order(struct ferry_scenario *scenario)
+void ferry_replay_take_faults(struct ferry_scenario *scenario)
 {
     const struct ferry_faults given = scenario->faults;
     struct ferry_faults *faults = &scenario->faults;
@@ -137,7 +137,7 @@ int ferry_replay_launch(const struct ferry_settings *settings,
         return ferry_fail(error, -ENOMEM, "out of memory");
     }
     int status = ferry_rehearse(&real, script, &obstacle, error);
-    take_faults_from_order(&real);
+    ferry_replay_take_faults(&real);
     if (!status)
         status = ferry_launch(settings, &real, &options, result, error);
     if (!status && ferry_result_passed(result))

@@ -13,6 +13,9 @@ int ferry_replay_launch(const struct ferry_settings *settings,
                         const struct ferry_scenario *scenario, struct ferry_result *result,
                         struct ferry_error *error);
 
+/* Replaces its faults with those that its [order] lists, as counts that real processes can take. */
+void ferry_replay_take_faults(struct ferry_scenario *scenario);
+
 /* For a run that has passed in the simulator: did each entry of [order] find its subject? */
 void ferry_replay_judge(const struct ferry_scenario *scenario, struct ferry_result *result);
 
