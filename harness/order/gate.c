@@ -83,6 +83,7 @@ static void hold(struct ferry_gate *gate, const struct held *arrival)
     if (!held)
         abort(); /* To drop an input would make a false finding. */
     *held = *arrival;
+    held->node.next = NULL;
     ferry_list_append(gate->open ? &gate->released : &gate->waiting, &held->node);
     if (!gate->script->moved_ns)
         gate->script->moved_ns = ferry_clock_ns();
@@ -92,6 +93,7 @@ static void hold(struct ferry_gate *gate, const struct held *arrival)
 static struct held *first_released(struct ferry_gate *gate,
                                    const struct ferry_bus_endpoint *endpoint)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): `forget` unlinks what it frees. */
     FERRY_LIST_EACH(node, &gate->released) {
         if (held_at(node)->endpoint == endpoint)
             return held_at(node);

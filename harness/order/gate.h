@@ -17,7 +17,7 @@ struct ferry_gate;
  * gate until they are closed, so it lasts as long as its process. Returns 0 or -ENOMEM. */
 int ferry_gate_open(struct ferry_script *script, uint32_t host,
                     const struct ferry_device_model *device, struct ferry_fabric *fabric,
-                    struct ferry_bus *bus, struct ferry_gate **gate);
+                    struct ferry_bus *bus, struct ferry_gate **result);
 
 /* Call before every run of the core. It may lower `*wake_ns`. */
 void ferry_gate_turn(struct ferry_gate *gate, const struct ferry_core *core, uint64_t now_ns,

@@ -256,8 +256,11 @@ static void draw_operations(struct draw *draw)
     const uint32_t all = 2 * FERRY_WORKLOAD_MESSAGE - 1;
 
     workload->ops = 1U << ferry_random_below(draw->random, 6);
-    if (!ferry_one_in(draw->random, 4))
-        workload->ops |= ferry_roll(draw->random, 0, all) & ferry_roll(draw->random, 0, all);
+    if (!ferry_one_in(draw->random, 4)) {
+        const uint32_t half = ferry_roll(draw->random, 0, all);
+
+        workload->ops |= half & ferry_roll(draw->random, 0, all);
+    }
     if (ferry_one_in(draw->random, 8))
         workload->ops = all;
     if (draw->real)

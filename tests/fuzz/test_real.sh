@@ -21,7 +21,7 @@ check() {
 for ((run = 0; run < runs; run++)); do
     check 1 '.finding.kind == "overlap"' "$mutant" run "$finding" "$@"
 done
-echo "The mutant failed $runs replays of $runs."
+echo "The mutant failed $runs replays of $runs, in $SECONDS s."
 check 0 '.order.reached' "$sound" run "$finding" "$@"
 echo "The sound core passed: $(jq -r .order.note "$scratch/out")."
 check 1 'any(.findings[]; .kind == "overlap")' \
