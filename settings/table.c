@@ -112,7 +112,8 @@ static const struct ferry_field fields[] = {
      .help = "How long to keep polling after work, before sleeping."},
     {KEY(busy_poll), FLAG, .help = "Never sleep."},
 
-    {KEY(log_file), TEXT, .help = "Where ferryd logs: a path, stdout or stderr. Empty lets ferryd choose."},
+    {KEY(log_file), TEXT,
+     .help = "Where ferryd logs: a path, stdout or stderr. Empty lets ferryd choose."},
     {KEY(log_level), FERRY_WORDS(CHOICE, log_levels), .initial = FERRY_LOG_INFO,
      .help = "The least urgent lines that ferryd logs."},
     {KEY(log_counters), FLAG, .help = "Log the counters whenever a rank leaves."},

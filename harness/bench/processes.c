@@ -142,7 +142,7 @@ static int open_rank(struct bench *bench, struct bench_side *side)
     const int status = text.failed ? ferry_fail(side->error, -ENOMEM, "out of memory")
                                    : bench_side_open(side, &options);
     ferry_text_free(&text);
-    if (!status && side->context->devices.fabric)
+    if (!status && side->context && side->context->devices.fabric)
         name_fabric(&bench->report.table, side->context->devices.fabric);
     return status;
 }
