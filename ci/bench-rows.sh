@@ -240,16 +240,18 @@ row_shim() {
     alternate shim-large copy_by_shim copy_by_memcpy 128K 64M
 }
 
+# start_ferryd PORT OPTION...
 start_ferryd() {
-    build/bin/ferryd -P --provider tcp --bus shim --set "scif_port=$1" 2>"$scratch/ferryd-$1.log" &
-    await grep -q "is ready" "$scratch/ferryd-$1.log"
+    rm -f "$scratch/ferryd-$1.log"
+    build/bin/ferryd -P "${@:2}" --bus shim --set "scif_port=$1" 2>"$scratch/ferryd-$1.log" &
+    await grep -qs "is ready" "$scratch/ferryd-$1.log"
 }
 
-# Resident KiB, but for mappings of exactly a pool's size. Pools are counted only as far as used.
+# Resident KiB, but for shared mappings of exactly a pool's size.
 beyond_pools() {
     awk -v pool="$($ferry config --json | jq '.pool_size / 1024')" \
-        '$1 == "Size:" { size = $2 } $1 == "Rss:" && size != pool { sum += $2 } END { print sum }' \
-        "/proc/$1/smaps"
+        '$1 ~ /-/ { shared = $2 ~ /s/ } $1 == "Size:" { size = $2 }
+         $1 == "Rss:" && !(shared && size == pool) { sum += $2 } END { print sum }' "/proc/$1/smaps"
 }
 
 running_ns() {
@@ -263,11 +265,11 @@ idle_percent() {
     calculate "($(running_ns "$1") - $before) / 2e9 * 100"
 }
 
-# with_connections COUNT: sets `daemon` to a fresh ferryd that has so many.
+# with_connections COUNT OPTION...: sets `daemon` to a fresh ferryd that has so many.
 with_connections() {
     stop_jobs
-    start_ferryd 2001
-    start_ferryd 2002
+    start_ferryd 2001 "${@:2}"
+    start_ferryd 2002 "${@:2}"
     daemon=$!
     rm -f "$scratch/hold" "$scratch/ranks.log"
     mkfifo "$scratch/hold"
@@ -276,14 +278,25 @@ with_connections() {
     await grep -qs ready "$scratch/ranks.log"
 }
 
-row_ferryd() {
-    local one many turn percent
-    with_connections 1
+# resident_memory ROW CONNECTIONS OPTION...
+resident_memory() {
+    local one many
+    with_connections 1 "${@:3}"
     one=$(beyond_pools "$daemon")
-    with_connections 256
+    with_connections "${@:2}"
     many=$(beyond_pools "$daemon")
-    echo "ferryd-memory $(calculate "$one / 1024")"
-    echo "ferryd-connection $(calculate "($many - $one) / 255")"
+    echo "$1-base $(calculate "$one / 1024")"
+    echo "$1-each $(calculate "($many - $one) / ($2 - 1)")"
+}
+
+row_rxe_ferryd() {
+    resident_memory rxe-ferryd 32 --device "$(rxe_device)"
+    stop_jobs
+}
+
+row_ferryd() {
+    local turn percent
+    resident_memory ferryd 256 --provider tcp
     for ((turn = 0; turn < repeats && turn < 3; turn++)); do
         percent=$(idle_percent "$daemon")
         echo "ferryd-idle $percent"

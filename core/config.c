@@ -7,7 +7,7 @@
 #define MILLISECOND UINT64_C(1000000)
 
 const struct ferry_config ferry_config_default = {
-    .pool_size = 32 << 20,
+    .pool_size = 8 << 20,
     .segment_size = 128 << 10,
     .ring_entries = 32,
     .max_reads = 16,
