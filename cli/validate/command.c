@@ -128,13 +128,18 @@ static int take_options(const struct ferry_arguments *arguments,
     return choose_parts(arguments, validation, error);
 }
 
-static void describe_replay(const struct ferry_arguments *arguments, struct ferry_text *flags)
+static void describe_replay(const struct ferry_arguments *arguments,
+                            struct ferry_validation *validation)
 {
     static const char *const names[] = {"set",   "config",     "seed",    "rank-command",
                                         "cards", "use-ferryd", "patience"};
 
     for (uint32_t i = 0; i < arguments->given_count; i++) {
         const struct ferry_argument *argument = &arguments->given[i];
+        const bool of_files =
+            is(argument, "seed") || (is(argument, "set") && !ferry_sets_machine(argument->text));
+        struct ferry_text *flags =
+            of_files ? &validation->scenario_flags : &validation->machine_flags;
         bool matters = argument->option->kind == FERRY_OPTION_SETTING;
 
         for (size_t name = 0; name < FERRY_COUNT_OF(names); name++)
@@ -223,14 +228,15 @@ static enum ferry_exit validate(const struct ferry_arguments *arguments)
          (load_subjects(arguments, &validation, &error) || check_outputs(&validation, &error)))) {
         status = ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "%s", error.message);
     } else {
-        describe_replay(arguments, &validation.replay_flags);
+        describe_replay(arguments, &validation);
         allow_many_descriptors();
         ferry_catch_interruptions();
         status = validation.seat.node == 0 ? ferry_validation_lead(&validation)
                                            : ferry_agent_serve(&validation, NULL);
     }
     ferry_subjects_free(&validation);
-    ferry_text_free(&validation.replay_flags);
+    ferry_text_free(&validation.machine_flags);
+    ferry_text_free(&validation.scenario_flags);
     return status;
 }
 

@@ -41,7 +41,7 @@ void ferry_leader_soak(struct ferry_leader *leader);
 void ferry_leader_record_run(struct ferry_leader *leader, struct ferry_check check, int status,
                              const struct ferry_result *result, const struct ferry_error *error,
                              const char *replay);
-/* Appends the command that runs that file, or with NULL the pairs, as this validation does. */
+/* Appends the command that runs that file, or with NULL the pairs, on these machines. */
 void ferry_leader_add_replay(const struct ferry_leader *leader, const char *path,
                              struct ferry_text *text);
 

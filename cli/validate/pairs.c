@@ -42,6 +42,7 @@ static bool measure(struct ferry_leader *leader, uint32_t first, uint32_t second
     const bool passed = !status && ferry_result_passed(&result);
 
     ferry_leader_add_replay(leader, NULL, &replay);
+    ferry_text_add(&replay, ferry_text_string(&validation->scenario_flags));
     if (!passed)
         ferry_leader_record_run(leader, check, status, &result, &error, ferry_text_string(&replay));
     ferry_text_free(&replay);

@@ -27,7 +27,7 @@ void ferry_leader_add_replay(const struct ferry_leader *leader, const char *path
     } else {
         ferry_text_add(text, "--only pairs");
     }
-    ferry_text_add(text, ferry_text_string(&leader->validation->replay_flags));
+    ferry_text_add(text, ferry_text_string(&leader->validation->machine_flags));
 }
 
 /* Releases `run`. */
@@ -161,6 +161,7 @@ void ferry_leader_check_subject(struct ferry_leader *leader, const struct ferry_
         return;
     }
     ferry_leader_add_replay(leader, subject->path, &replay);
+    ferry_text_add(&replay, ferry_text_string(&validation->scenario_flags));
     if (ordered)
         run_in_order(leader, subject, ferry_text_string(&replay));
     if (reach > 1)

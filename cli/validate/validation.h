@@ -52,7 +52,8 @@ struct ferry_validation {
     uint64_t seed;
     const char *findings_directory;
 
-    struct ferry_text replay_flags; /* Those that change how a scenario runs. */
+    struct ferry_text machine_flags;  /* For a replay: those that say where things run, */
+    struct ferry_text scenario_flags; /* and those that changed the files. */
     struct ferry_report_outputs outputs;
 };
 
