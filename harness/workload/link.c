@@ -113,14 +113,16 @@ void workload_link_request(struct ferry_workload *workload, const struct ferry_e
     uint8_t answer[FERRY_PRIVATE_DATA_MAX];
     size_t answer_length = 0;
 
-    if (workload->distrusts && !(link && is_private_data(link, event->connection, request[3]))) {
-        /* It may be garbage from a distrusted peer, and cannot be told whose. */
-    } else if (!link) {
+    /* It may be garbage from a distrusted peer, and cannot be told whose. */
+    const bool suspect =
+        workload->distrusts && !(link && is_private_data(link, event->connection, request[3]));
+
+    if (!link && !suspect) {
         workload_report(workload, VERDICT_FAILURE, "private data", NULL, NULL,
                         "a request to connect came with %zu bytes that no peer gave", length);
-    } else if (ferry_load32(request + 4) != link->generation || link->state != LINK_OPEN ||
-               link->gone || link->peer_down) {
-        /* The peer has given this one up. */
+    } else if (suspect || ferry_load32(request + 4) != link->generation ||
+               link->state != LINK_OPEN || link->gone || link->peer_down) {
+        /* Garbage, or one that the peer has given up: it is only rejected. */
     } else if (!judge_private_data(workload, link, event->connection, request[3])) {
         return;
     } else if (event->value != WORKLOAD_SERVICE ||

@@ -39,7 +39,7 @@ static uint8_t *allocate(size_t size, int byte)
     uint8_t *buffer = ferry_alloc(size);
 
     probe_require(buffer != NULL, "ferry_alloc");
-    return memset(buffer, byte, size);
+    return buffer ? memset(buffer, byte, size) : NULL;
 }
 
 static bool has_arrived(const struct copy *copy)
