@@ -25,7 +25,7 @@ if(TARGET ferry_ofi)
     set_tests_properties(fabric_${name}_ofi_tcp PROPERTIES TIMEOUT 120)
   endforeach()
   # Programs share a guest, since each boot takes seconds.
-  ferry_rxe_test(fabric_conformance_ofi_verbs
+  ferry_rxe_test(fabric_conformance_ofi_verbs LABELS slow
     COMMAND sh -c "\"$0\" ofi verbs && \"$1\" ofi verbs" ${conformance} ${peer})
   # Its processes are forked, which this provider is particular about.
   ferry_rxe_test(run_on_ofi_verbs LABELS build_independent

@@ -13,5 +13,5 @@ if(TARGET ferry_ofi)
 endif()
 if(TARGET ferry_verbs)
   ferry_rxe_test(scenarios_on_rxe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_scenarios.sh ${arguments}
-                                          --fabric verbs TIMEOUT 400)
+                                          --fabric verbs TIMEOUT 400 LABELS slow)
 endif()

@@ -7,7 +7,7 @@ if(TARGET ferry_ofi)
     add_test(NAME validate_${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.sh ${arguments})
     set_tests_properties(validate_${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
   endforeach()
-  set_tests_properties(validate_mpirun PROPERTIES LABELS build_independent)
+  set_tests_properties(validate_mpirun validate_nodes PROPERTIES LABELS build_independent)
 endif()
 if(TARGET ferry_verbs)
   ferry_rxe_test(validate_on_rxe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_rxe.sh ${arguments}
