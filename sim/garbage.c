@@ -20,6 +20,9 @@ enum {
     /* A greeting's flag, service and cookie. The rest, address and private data, names its sender.
      */
     GREETING_HEAD = 9,
+    ENTRY_BYTE_FIELDS = 3, /* Kind, flags and status. */
+    ENTRY_FIELDS = 6,      /* Words, from those up to the length. */
+    COMMAND_HEAD = 8,      /* Type and handle; for a post, the operation, fence and flags. */
     GRACE_NS = 400000,
 };
 
@@ -29,7 +32,7 @@ static void make_hostile(struct sim_world *world, bool on_bus, uint32_t index)
         ferry_random_stream(world->machine.seed, SIM_STREAM_HOSTILE, 2 * index + on_bus);
     const uint32_t first = ferry_random_below(&random, world->rank_count);
 
-    world->machine.odds.garbage = FERRY_CERTAIN / (4U << ferry_random_below(&random, 5));
+    world->machine.odds.garbage = FERRY_CERTAIN / (4U << ferry_random_below(&random, 6));
     for (uint32_t i = 0; i < world->rank_count; i++) {
         struct sim_party *rank = &world->parties[(first + i) % world->rank_count];
 
@@ -129,6 +132,25 @@ static void spoil_bytes(struct ferry_random *random, uint8_t *bytes, uint32_t le
     memcpy(bytes + at, word, count);
 }
 
+/* Kinds, flags and counts are single bytes, which mean something only when small. */
+static void spoil_byte(struct ferry_random *random, uint8_t *bytes, uint32_t length)
+{
+    const uint32_t at = ferry_random_below(random, length);
+
+    bytes[at] = (uint8_t)ferry_random_below(random, 12);
+}
+
+/* One field and no other, so that the checks before its own are passed. */
+static void spoil_entry_field(struct ferry_random *random, uint8_t *bytes)
+{
+    uint8_t *field = bytes + sizeof(uint32_t) * ferry_random_below(random, ENTRY_FIELDS);
+
+    if (field == bytes || ferry_random_below(random, 4) == 0)
+        spoil_byte(random, bytes, ENTRY_BYTE_FIELDS);
+    else
+        ferry_store32(field, spoil_word(random, ferry_load32(field)));
+}
+
 /* A rank may write anywhere in a region whose key it holds, so garbage that merely moves a write
  * within the region would harm others with no fault of the core's. It is moved out of bounds. */
 static bool moves_within_rights(uint64_t offset, uint32_t total, uint64_t old_offset,
@@ -143,7 +165,10 @@ static void spoil_entry(struct ferry_random *random, uint8_t *bytes)
     struct ferry_entry entry;
 
     ferry_entry_decode(bytes, &before);
-    spoil_bytes(random, bytes, FERRY_ENTRY_HEADER_SIZE);
+    if (ferry_random_below(random, 3))
+        spoil_entry_field(random, bytes);
+    else
+        spoil_bytes(random, bytes, FERRY_ENTRY_HEADER_SIZE);
     if (!ferry_entry_decode(bytes, &entry))
         return;
     if (ferry_entry_is_atomic(entry.kind) ||
@@ -177,9 +202,12 @@ static void spoil_command(struct ferry_random *random, uint8_t *bytes, uint32_t 
     struct ferry_command command;
 
     ferry_command_decode(bytes, length, &before);
-    spoil_bytes(random, bytes,
-                before.type == FERRY_COMMAND_CONNECT ? before_name(length, &before.payload)
-                                                     : length);
+    if (ferry_random_below(random, 4) == 0)
+        spoil_byte(random, bytes, ferry_min32(length, COMMAND_HEAD));
+    else if (before.type == FERRY_COMMAND_CONNECT)
+        spoil_bytes(random, bytes, before_name(length, &before.payload));
+    else
+        spoil_bytes(random, bytes, length);
     if (!ferry_command_decode(bytes, length, &command) || command.type != FERRY_COMMAND_POST ||
         !ferry_op_has_key(command.op) || command.op == FERRY_OP_READ)
         return;

@@ -191,6 +191,8 @@ static void run(struct sim_party *party)
         deadline_ns = ferry_workload_step(party->workload, now_ns);
         party->progress = ferry_workload_progress(party->workload);
     }
+    if (world->inspector.turns_left && --world->inspector.turns_left == 0)
+        ferry_sim_inspect(party);
     world->running = NULL;
     sleep_until(party, deadline_ns, party->process.refusals != refusals);
     if (world->observer->event)

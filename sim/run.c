@@ -116,6 +116,7 @@ static void build(struct sim_world *world)
     ferry_plan_init(&world->plan, scenario);
     ferry_sim_times_init(world);
     ferry_sim_progress_init(world);
+    ferry_sim_inspector_init(world);
     world->post_mask = ferry_power_of_two((uint32_t)ferry_min64(
                            ferry_min64(8 * in_flight, world->plan.count), POSTS_KEPT_MAX)) -
                        1;

@@ -7,6 +7,7 @@
  *   progress.c  finds stalls
  *   findings.c  ends the run with a finding and explains it
  *   guard.c     turns assertions, signals and endless loops into findings
+ *   inspect.c   explains cores at random moments
  *   order.c     names departures, to record them or to replay a list
  *   strikes.c   faults that strike once
  *   garbage.c   damage to what a party sends
@@ -42,6 +43,7 @@ enum sim_stream {
     SIM_STREAM_VICTIM,
     SIM_STREAM_HOSTILE,
     SIM_STREAM_STRIKE, /* Plus the kind of strike. */
+    SIM_STREAM_INSPECTOR = 0x5200,
 };
 
 /* A pool. */
@@ -139,6 +141,12 @@ struct sim_progress {
     uint64_t datagrams_at_sleep;
 };
 
+struct sim_inspector {
+    struct ferry_random random;
+    uint32_t turns_left; /* Runs of parties until the next look; 0 if there is none. */
+    uint32_t done;
+};
+
 struct sim_world {
     const struct ferry_scenario *scenario;
     struct ferry_sim_observer *observer; /* Never NULL. */
@@ -162,6 +170,7 @@ struct sim_world {
 
     struct sim_times times;
     struct sim_progress progress;
+    struct sim_inspector inspector;
     uint64_t first_post_ns;
     uint64_t last_completion_ns;
     struct sim_post *posts; /* The latest, in a ring. */
@@ -296,6 +305,10 @@ void ferry_sim_journal(struct sim_world *world, const char *format, ...) FERRY_P
 /* guard.c */
 void ferry_sim_guard_begin(struct sim_world *world, bool signals);
 void ferry_sim_guard_end(void);
+
+/* inspect.c */
+void ferry_sim_inspector_init(struct sim_world *world);
+void ferry_sim_inspect(struct sim_party *party) __attribute__((cold));
 
 /* order.c */
 void ferry_sim_order_init(struct sim_world *world);

@@ -349,6 +349,24 @@ static uint32_t operations_in_round(const struct ferry_scenario *scenario)
     }
 }
 
+/* More at once than a core takes in one turn or one batch: many operations, or many bytes. */
+static void draw_flood(struct draw *draw)
+{
+    struct ferry_scenario_workload *workload = &draw->scenario->workload;
+    struct ferry_config *config = &draw->scenario->proxy;
+    const bool bulky = !draw->scenario->override_count && ferry_one_in(draw->random, 4);
+
+    config->queue_depth = config->ring_entries = config->credit_window = 128;
+    config->send_depth = config->send_budget = 128;
+    config->segment_size = bulky ? 64 << 10 : 256;
+    config->pool_size = (uint64_t)config->segment_size * (bulky ? 8 : 64);
+    workload->pattern = FERRY_PATTERN_PAIR;
+    workload->size.least = 0;
+    workload->size.most = bulky ? 512 << 10 : 130;
+    workload->rounds = bulky ? 3 : 200;
+    workload->window = bulky ? 3 : 128;
+}
+
 /* The work is counted in segments and datagrams, which is what a run's time depends on. */
 static void draw_load(struct draw *draw)
 {
@@ -361,6 +379,8 @@ static void draw_load(struct draw *draw)
     workload->rounds = 1 + work / pieces / operations_in_round(draw->scenario);
     workload->window = draw->real ? FERRY_ONE_OF(draw->random, 4, 8, 16)
                                   : FERRY_ONE_OF(draw->random, 1, 2, 3, 4, 8, 8, 16, 16);
+    if (!draw->real && ferry_one_in(draw->random, 300))
+        draw_flood(draw);
 }
 
 static void draw_schedule(struct draw *draw)
