@@ -264,25 +264,37 @@ static bool tell_rank_news(struct ferry_channel *channel)
     return !channel->owes_rank_news;
 }
 
+static bool has_work_to_stage(const struct ferry_channel *channel)
+{
+    return channel->operations.started != channel->operations.posted || channel->out.unfilled ||
+           channel->in.receives_advertised != channel->in.receives_posted || channel->out.error;
+}
+
+/* Most turns have work for only one or two of the steps, so the others are not even called. */
 static void serve_open(struct ferry_channel *channel)
 {
+    const struct ferry_outbound *out = &channel->out;
     const struct ferry_operations *operations = &channel->operations;
 
     ferry_link_begin_turn(channel);
-    ferry_outbound_retire(channel);
-    if (!channel->initiator)
+    if (out->retired != out->issued)
+        ferry_outbound_retire(channel);
+    if (!channel->initiator && operations->finished != operations->started)
         ferry_operations_finish(channel); /* Makes room for answers. */
     if (channel->link.consumed != channel->link.arrived && !channel->owes_rank_news)
         ferry_inbound_advance(channel);
-    ferry_outbound_stage(channel);
-    ferry_outbound_issue(channel);
+    if (has_work_to_stage(channel))
+        ferry_outbound_stage(channel);
+    if (out->issued != out->staged)
+        ferry_outbound_issue(channel);
     if (channel->wants_keepalive)
         channel->wants_keepalive = !ferry_link_keep_alive(channel);
     if (channel->state == FERRY_CHANNEL_OPEN)
         ferry_link_end_turn(channel);
     if (channel->initiator) {
         ferry_operations_finish(channel);
-        ferry_operations_report(channel);
+        if (operations->reported_finished != operations->completed)
+            ferry_operations_report(channel);
     }
     /* What was reported eagerly has to arrive before the channel goes. */
     if (channel->wants_close && channel->state == FERRY_CHANNEL_OPEN &&

@@ -433,8 +433,10 @@ void ferry_link_end_turn(struct ferry_channel *channel)
     struct ferry_channel *twin = channel->twin;
 
     if (!twin) {
-        send_alone(channel);
-        post_batch(channel);
+        if (link->consumed != link->returned || link->request == FERRY_CREDIT_HARD_REQUEST)
+            send_alone(channel);
+        if (link->batch_count)
+            post_batch(channel);
     } else if (link->consumed != link->returned) {
         ferry_link_take_tail(twin, link->consumed - link->returned);
         link->returned = link->consumed;

@@ -3,7 +3,7 @@
 
 #include "core/channel.h"
 
-static bool is_ready(struct ferry_channel *channel, uint32_t sequence)
+static inline bool is_ready(struct ferry_channel *channel, uint32_t sequence)
 {
     const struct ferry_outbound *out = &channel->out;
 
