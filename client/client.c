@@ -288,7 +288,7 @@ static void poll_lane(struct ferry_lane *lane)
     }
 }
 
-static void run_errands(struct ferry_lane *lane)
+static inline void run_errands(struct ferry_lane *lane)
 {
     struct ferry_list *node;
 
@@ -300,9 +300,9 @@ static void run_errands(struct ferry_lane *lane)
     }
 }
 
-static void run_core(struct ferry_client *client)
+static void hear_core(struct ferry_client *client, uint64_t deadline_ns)
 {
-    client->core_deadline_ns = ferry_core_run(client->core, client->now_ns);
+    client->core_deadline_ns = deadline_ns;
     poll_lane(&client->lanes[FERRY_OWN_LANE]);
 }
 
@@ -319,7 +319,7 @@ void ferry_client_push(struct ferry_client *client, uint64_t now_ns)
         run_errands(&client->lanes[FERRY_OWN_LANE]);
         if (!core_has_news(client))
             return;
-        run_core(client);
+        hear_core(client, ferry_core_take_commands(client->core, now_ns));
     }
 }
 
@@ -370,7 +370,7 @@ uint32_t ferry_client_poll(struct ferry_client *client, uint64_t now_ns, struct 
     poll_lane(&client->lanes[FERRY_PROXY_LANE]);
     if (client->core) {
         run_errands(&client->lanes[FERRY_OWN_LANE]);
-        run_core(client);
+        hear_core(client, ferry_core_run(client->core, now_ns));
     }
     ferry_connections_free_ended(client);
     while (count < capacity && next_event(client, &events[count]))

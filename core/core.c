@@ -333,20 +333,9 @@ static bool any_ready(const struct ferry_core *core)
     return !ferry_list_empty(&core->ready_channels) || !ferry_list_empty(&core->ready_ranks);
 }
 
-uint64_t ferry_core_run(struct ferry_core *core, uint64_t now_ns)
+/* Returns when to run again. */
+static uint64_t serve_ready(struct ferry_core *core, uint64_t now_ns)
 {
-    FERRY_ASSERT(now_ns >= core->now_ns);
-    core->now_ns = now_ns;
-    core->more = false;
-    core->refused = false;
-    ferry_list_splice(&core->ready_channels, &core->refused_channels);
-    poll_bus(core);
-    poll_fabric(core);
-    serve_fences(core);
-    expire(&core->retry_timers, now_ns);
-    expire(&core->watch_timers, now_ns);
-    expire(&core->probe_timers, now_ns);
-    refill_receives(core);
     for (uint32_t i = 0; i < PASSES_PER_RUN && any_ready(core); i++)
         pass(core);
     ferry_packets_serve(core);
@@ -362,4 +351,29 @@ uint64_t ferry_core_run(struct ferry_core *core, uint64_t now_ns)
     if (core->refused || !ferry_list_empty(&core->fencing_ranks))
         return ferry_min64(timer_ns, now_ns + core->config.poll_interval_ns);
     return timer_ns;
+}
+
+uint64_t ferry_core_run(struct ferry_core *core, uint64_t now_ns)
+{
+    FERRY_ASSERT(now_ns >= core->now_ns);
+    core->now_ns = now_ns;
+    core->more = false;
+    core->refused = false;
+    ferry_list_splice(&core->ready_channels, &core->refused_channels);
+    poll_bus(core);
+    poll_fabric(core);
+    serve_fences(core);
+    expire(&core->retry_timers, now_ns);
+    expire(&core->watch_timers, now_ns);
+    expire(&core->probe_timers, now_ns);
+    refill_receives(core);
+    return serve_ready(core, now_ns);
+}
+
+uint64_t ferry_core_take_commands(struct ferry_core *core, uint64_t now_ns)
+{
+    FERRY_ASSERT(now_ns >= core->now_ns);
+    core->now_ns = now_ns;
+    poll_bus(core);
+    return serve_ready(core, now_ns);
 }

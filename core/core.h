@@ -50,6 +50,9 @@ int ferry_core_open(const struct ferry_core_setup *setup, struct ferry_core **op
 /* Does a bounded amount of work. Returns when to run again if no event comes first: `now_ns` if
  * more can be done at once, FERRY_NEVER if only an event can make work. */
 uint64_t ferry_core_run(struct ferry_core *core, uint64_t now_ns);
+/* The same, but the fabric and the timers are left to the next run: the short way from a post to
+ * the wire, for a caller that has just sent commands. */
+uint64_t ferry_core_take_commands(struct ferry_core *core, uint64_t now_ns);
 
 /* Asks the fabric and the bus to signal their next event. Run once more before sleeping. */
 void ferry_core_arm(struct ferry_core *core);
