@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "cli/validate/leader.h"
+#include "core/assert.h"
 #include "harness/output/verdict.h"
 #include "harness/scenario_file.h"
 #include "os/clock.h"
@@ -80,6 +81,7 @@ static void line_up(struct ferry_leader *leader, uint32_t hosts, struct ferry_li
 {
     const uint32_t size = leader->fleet.size;
 
+    FERRY_ASSERT(size > 0);
     for (lineup->count = 0; lineup->count < hosts && lineup->count < size; lineup->count++)
         lineup->nodes[lineup->count] = (leader->next_node + lineup->count) % size;
     leader->next_node = (leader->next_node + lineup->count) % size;

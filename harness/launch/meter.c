@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "client/client.h"
+#include "core/assert.h"
 #include "core/bytes.h"
 #include "harness/launch/player.h"
 #include "os/clock.h"
@@ -285,6 +286,7 @@ static bool stream(struct meter *meter, uint64_t duration_ns, uint64_t *bandwidt
     const uint64_t before = meter->completed;
     uint64_t writes = 0;
 
+    FERRY_ASSERT(meter->window > 0);
     for (; writes < meter->window || ferry_clock_ns() - start_ns < duration_ns; writes++) {
         if (writes >= meter->window &&
             !await_count(meter, &meter->completed, before + writes - meter->window + 1))
