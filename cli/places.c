@@ -63,8 +63,9 @@ int ferry_place_attach(const struct ferry_place *place, int socket, bool listeni
                      name) >= (int)sizeof(address.sun_path))
             result = -ENAMETOOLONG;
     }
-    if (result == 0 && (listening ? bind(socket, (struct sockaddr *)&address, sizeof(address))
-                                  : connect(socket, (struct sockaddr *)&address, sizeof(address))) != 0)
+    if (result == 0 &&
+        (listening ? bind(socket, (struct sockaddr *)&address, sizeof(address))
+                   : connect(socket, (struct sockaddr *)&address, sizeof(address))) != 0)
         result = -errno;
     if (directory >= 0)
         close(directory);

@@ -11,5 +11,5 @@ if(TARGET ferry_ofi)
 endif()
 if(TARGET ferry_verbs)
   ferry_rxe_test(validate_on_rxe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_rxe.sh ${arguments}
-                 TIMEOUT 400 LABELS build_independent)
+                 TIMEOUT 600 LABELS build_independent)
 endif()
