@@ -32,6 +32,7 @@ find_package(PkgConfig)
 include(GNUInstallDirs)
 include(cmake/Instrument.cmake)
 include(cmake/Layers.cmake)
+include(cmake/WholeProgram.cmake)
 if(FERRY_TESTS)
   enable_testing()
   include(cmake/Tests.cmake)
@@ -48,5 +49,9 @@ foreach(directory core client os settings backends/scif_shim backends/scif backe
 endforeach()
 if(FERRY_TESTS)
   add_subdirectory(tests)
+endif()
+if(TARGET ferry_program) # After the tests, which build variants of it from its plain sources.
+  ferry_optimise_together(ferry_program ferry_core ferry_client ferry_harness ferry_sim_device
+                          ferry_sim)
 endif()
 include(cmake/Install.cmake)

@@ -15,6 +15,7 @@
  * the process aborts. */
 extern void (*ferry_assert_hook)(const char *file, int line, const char *condition);
 
-void ferry_assert_fail(const char *file, int line, const char *condition) __attribute__((noreturn));
+void ferry_assert_fail(const char *file, int line, const char *condition)
+    __attribute__((noreturn, cold));
 
 #endif

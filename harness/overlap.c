@@ -304,9 +304,8 @@ static inline struct extent *find_exactly(const struct ferry_overlap *overlap,
 }
 
 /* In a ring, a fill mostly goes just after the latest. */
-static __attribute__((noinline)) int begin_fill(struct ferry_overlap *overlap,
-                                                const struct ferry_overlap_use *use,
-                                                struct ferry_overlap_clash *clash)
+static inline int begin_fill(struct ferry_overlap *overlap, const struct ferry_overlap_use *use,
+                             struct ferry_overlap_clash *clash)
 {
     const uint64_t end = (uint64_t)use->offset + use->length;
     struct extent *after;

@@ -11,6 +11,7 @@
 enum {
     WORD = 8,
     VECTOR = 32,
+    STRETCH = 16 * VECTOR,
     BLOCK = 16384, /* Fits the first-level cache. */
 };
 
@@ -151,6 +152,30 @@ VECTORISED static inline bool both_guards(const uint8_t *bytes, size_t length)
                     (after[1] ^ GUARD_WORD));
 }
 
+/* Checks and wipes in one pass, a stretch at a time, from a whole word of the payload on. Stops
+ * before a stretch that is wrong or incomplete, and returns how far it came. */
+VECTORISED static size_t take_stretches(uint8_t *bytes, size_t length, uint64_t key, size_t offset)
+{
+    const vector guards = {GUARD_WORD, GUARD_WORD, GUARD_WORD, GUARD_WORD};
+    vector next = spread(key + offset / WORD * STRIDE);
+    size_t done = 0;
+
+    for (; done + STRETCH <= length; done += STRETCH) {
+        vector *const places = (vector *)(bytes + done);
+        vector wrong = {0, 0, 0, 0};
+
+        for (size_t i = 0; i < STRETCH / VECTOR; i++) {
+            wrong |= places[i] ^ (next & LOW_BITS);
+            next += 4 * STRIDE;
+        }
+        if (!all_zero(wrong))
+            break;
+        for (size_t i = 0; i < STRETCH / VECTOR; i++)
+            places[i] = guards;
+    }
+    return done;
+}
+
 /* With the offset known to be 0, most of the arithmetic goes. */
 VECTORISED static void fill_from_start(uint8_t *bytes, size_t length, uint64_t key)
 {
@@ -208,6 +233,10 @@ size_t ferry_payload_take(uint8_t *bytes, size_t length, uint64_t key, size_t of
     size_t done = 0;
     size_t right;
 
+#if HAS_VECTORS
+    if (offset % WORD == 0 && worth_vectors(length))
+        done = take_stretches(bytes, length, key, offset);
+#endif
     do {
         right = match_block(bytes + done, ferry_min64(length - done, BLOCK), key, offset + done);
         memset(bytes + done, FERRY_GUARD_BYTE, right);

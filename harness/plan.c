@@ -145,7 +145,6 @@ static inline void draw_details(const struct ferry_plan *plan, uint64_t id,
     const uint64_t bits = random.state;
     const uint64_t shape = ferry_random_next(&random);
     const uint64_t first = ferry_random_next(&random);
-    const uint8_t offset_mask = happens(first, 0, workload->unaligned) ? 63 : 0;
 
     operation->id = id;
     operation->bits = bits;
@@ -157,10 +156,14 @@ static inline void draw_details(const struct ferry_plan *plan, uint64_t id,
         scaled((uint32_t)(shape >> 32), workload->size.most - workload->size.least + 1);
     if (workload->edge_sizes && plan->edge_count && happens(first, 1, workload->edge_sizes))
         operation->size = edge_size(plan, (uint32_t)(shape >> 32));
-    operation->source_offset = (uint8_t)(shape >> 8) & offset_mask;
-    operation->target_offset = (uint8_t)(shape >> 14) & offset_mask;
+    operation->source_offset = 0;
+    operation->target_offset = 0;
+    if (workload->unaligned && happens(first, 0, workload->unaligned)) {
+        operation->source_offset = (uint8_t)(shape >> 8) & 63;
+        operation->target_offset = (uint8_t)(shape >> 14) & 63;
+    }
     operation->buffers = (uint8_t)(1 + scaled((uint32_t)shape & 0xff000000U, workload->scatter));
-    operation->overlapping = happens(first, 2, workload->overlapping);
+    operation->overlapping = workload->overlapping && happens(first, 2, workload->overlapping);
     operation->fault = FERRY_OPERATION_SOUND;
     operation->fence = FERRY_FENCE_NONE;
     operation->unsignalled = false;

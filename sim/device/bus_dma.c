@@ -130,18 +130,15 @@ static inline uint8_t *bytes_at(const struct sim_window *window, uint64_t offset
     return window->start + (int64_t)(offset - window->base.offset);
 }
 
-/* Returns 0 if the range may be used. So may the rest of a window's pages, if the watcher agrees.
- */
-static __attribute__((noinline)) int judge(const struct sim_endpoint *caller, const char *call,
-                                           const struct sim_window *window, uint64_t offset,
-                                           uint32_t length, bool writes)
+/* Returns 0 for the rest of a window's pages, if the watcher agrees. */
+static __attribute__((noinline)) int judge_closed(const struct sim_endpoint *caller,
+                                                  const char *call, const struct sim_window *window,
+                                                  uint64_t offset, uint32_t length, bool writes)
 {
     struct ferry_sim_incident_report report = {FERRY_SIM_OUTSIDE_WINDOW, caller->bus->process,
                                                caller->peer->bus->process, 0, call};
     int error = 0;
 
-    if (is_open(window, offset, length, writes))
-        return 0;
     if (!window ||
         !ferry_within(offset - window->base.offset + window->lead, length,
                       ferry_round_up(window->lead + window->length, FERRY_BUS_PAGE_SIZE)))
@@ -151,6 +148,16 @@ static __attribute__((noinline)) int judge(const struct sim_endpoint *caller, co
     else
         report.incident = FERRY_SIM_STRAY;
     return ferry_sim_incident(&report) || error ? error : -ENXIO;
+}
+
+/* Returns 0 if the range may be used. */
+static inline int judge(const struct sim_endpoint *caller, const char *call,
+                        const struct sim_window *window, uint64_t offset, uint32_t length,
+                        bool writes)
+{
+    if (is_open(window, offset, length, writes))
+        return 0;
+    return judge_closed(caller, call, window, offset, length, writes);
 }
 
 static inline struct sim_dma *dma_of(struct ferry_list *link)
@@ -219,7 +226,7 @@ static inline void end_use(struct ferry_sim_machine *machine, const struct ferry
                              copy->kind == FERRY_SIM_COPY_FETCH, completed);
 }
 
-static void dma_falls_due(struct ferry_sim_timer *timer)
+static __attribute__((flatten)) void dma_falls_due(struct ferry_sim_timer *timer)
 {
     struct sim_dma *dma = FERRY_CONTAINER(timer, struct sim_dma, timer);
     struct sim_endpoint *endpoint = dma->endpoint;
@@ -345,9 +352,10 @@ static __attribute__((noinline)) int dma_with_care(struct ferry_bus *bus,
     return 0;
 }
 
-int ferry_sim_dma(struct ferry_bus *bus, struct ferry_bus_endpoint *handle,
-                  enum ferry_bus_direction direction, uint64_t local_offset, uint64_t peer_offset,
-                  uint32_t length)
+__attribute__((flatten)) int ferry_sim_dma(struct ferry_bus *bus, struct ferry_bus_endpoint *handle,
+                                           enum ferry_bus_direction direction,
+                                           uint64_t local_offset, uint64_t peer_offset,
+                                           uint32_t length)
 {
     struct sim_endpoint *endpoint = FERRY_CONTAINER(handle, struct sim_endpoint, base);
     const struct sim_window *local = window_at(endpoint, local_offset);

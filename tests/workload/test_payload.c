@@ -52,12 +52,14 @@ static void test_every_wrong_byte_is_found(void **state)
 static void test_long_payload_is_wiped_up_to_its_wrong_byte(void **state)
 {
     (void)state;
-    for (size_t wrong = 0; wrong < LONG; wrong += 4096) {
-        ferry_payload_fill(start, LONG, KEY, 5);
-        start[wrong] ^= 0x40;
-        assert_int_equal(ferry_payload_match(start, LONG, KEY, 5), wrong);
-        assert_int_equal(ferry_payload_take(start, LONG, KEY, 5), wrong);
-        assert_int_equal(ferry_guard_match(start, LONG), wrong);
+    for (size_t offset = 5; offset <= 8; offset += 3) {
+        for (size_t wrong = 0; wrong < LONG; wrong += wrong < 1100 ? 1 : 4096) {
+            ferry_payload_fill(start, LONG, KEY, offset);
+            start[wrong] ^= 0x40;
+            assert_int_equal(ferry_payload_match(start, LONG, KEY, offset), wrong);
+            assert_int_equal(ferry_payload_take(start, LONG, KEY, offset), wrong);
+            assert_int_equal(ferry_guard_match(start, LONG), wrong);
+        }
     }
 }
 
