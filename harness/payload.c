@@ -11,7 +11,9 @@
 enum {
     WORD = 8,
     VECTOR = 32,
+    CACHE_LINE = 64,
     STRETCH = 16 * VECTOR,
+    LOOK_AHEAD = 4 * STRETCH,
     BLOCK = 16384, /* Fits the first-level cache. */
 };
 
@@ -162,8 +164,11 @@ VECTORISED static size_t take_stretches(uint8_t *bytes, size_t length, uint64_t 
 
     for (; done + STRETCH <= length; done += STRETCH) {
         vector *const places = (vector *)(bytes + done);
+        const uint8_t *const ahead = bytes + ferry_min64(done + LOOK_AHEAD, length - STRETCH);
         vector wrong = {0, 0, 0, 0};
 
+        for (size_t i = 0; i < STRETCH; i += CACHE_LINE)
+            __builtin_prefetch(ahead + i, 1);
         for (size_t i = 0; i < STRETCH / VECTOR; i++) {
             wrong |= places[i] ^ (next & LOW_BITS);
             next += 4 * STRIDE;
