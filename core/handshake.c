@@ -169,7 +169,7 @@ void ferry_handshake_say_farewell(struct ferry_channel *channel)
     channel->silent_ns = 0;
     channel->datagrams_due = 0;
     ferry_list_remove(&channel->sender.node);
-    if (channel->twin)
+    if (channel->twin || channel->core->device_lost)
         return;
     channel->says_farewell = true;
     ferry_handshake_send(channel, FERRY_DATAGRAM_CLOSE);

@@ -297,9 +297,12 @@ void workload_target_clear(struct ferry_workload *workload, struct link *link)
     for (uint32_t index = in->retired; index != lane->drawn; index++) {
         const struct step *step = lane_step(lane, index);
         const bool filled = step->operation.op == FERRY_OP_READ && step->depth == 0;
+        /* Its sender may have died before it could say that it had posted it. */
+        const bool received = lane->messages && step->flags & STEP_DONE;
 
         /* What was never posted, or has been wiped already, is left for the sweep to judge. */
-        if (uses_slot(step) && !(step->flags & STEP_UNTOUCHED) && (index < in->posted || filled))
+        if (uses_slot(step) && !(step->flags & STEP_UNTOUCHED) &&
+            (index < in->posted || filled || received))
             workload_slot_wipe(lane, step, END_TARGET);
     }
     workload_sweep(workload, link, lane->area, lane_size(lane), "the peer's targets");

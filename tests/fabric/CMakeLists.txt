@@ -22,7 +22,7 @@ if(TARGET ferry_ofi)
   ferry_test(ofi_open SOURCES test_ofi_open.c USES ferry_ofi)
   foreach(name conformance peer suite_can_fail)
     add_test(NAME fabric_${name}_ofi_tcp COMMAND test_fabric_${name} ofi tcp)
-    set_tests_properties(fabric_${name}_ofi_tcp PROPERTIES TIMEOUT 120)
+    set_tests_properties(fabric_${name}_ofi_tcp PROPERTIES TIMEOUT 120 ENVIRONMENT LSAN_OPTIONS=)
   endforeach()
   # Programs share a guest, since each boot takes seconds.
   ferry_rxe_test(fabric_conformance_ofi_verbs LABELS slow
