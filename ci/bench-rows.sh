@@ -25,7 +25,7 @@ await() {
         if ! kill -0 $! 2>/dev/null || ((SECONDS > deadline)); then
             die 3 "waited in vain for $*: $(cat "$scratch"/*.log)"
         fi
-        sleep 0.05
+        sleep 0.2
     done
 }
 
