@@ -8,7 +8,7 @@
 
 const struct ferry_config ferry_config_default = {
     .pool_size = 8 << 20,
-    .segment_size = 128 << 10,
+    .segment_size = 256 << 10,
     .ring_entries = 32,
     .max_reads = 16,
     .inline_size = 128,
