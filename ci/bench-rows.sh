@@ -294,12 +294,18 @@ row_rxe_ferryd() {
     stop_jobs
 }
 
-row_ferryd() {
+sample_idling() {
     local turn percent
-    resident_memory ferryd 256 --provider tcp
     for ((turn = 0; turn < repeats && turn < 3; turn++)); do
         percent=$(idle_percent "$daemon")
-        echo "ferryd-idle $percent"
+        echo "$1 $percent"
     done
+}
+
+row_ferryd() {
+    resident_memory ferryd 256 --provider tcp
+    sample_idling ferryd-idle-256
+    with_connections 1 --provider tcp
+    sample_idling ferryd-idle
     stop_jobs
 }
