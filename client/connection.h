@@ -90,6 +90,10 @@ uint64_t ferry_connections_deadline(const struct ferry_client *client);
 /* Writes the next event of an eventful connection. Returns false if it has none left. */
 bool ferry_connection_next_event(struct ferry_connection *connection, struct ferry_event *event);
 void ferry_connection_free(struct ferry_connection *connection);
+
+bool ferry_client_listens(const struct ferry_client *client, uint32_t service);
+/* Rejects a request that has no connection, now or once the lane has room. */
+void ferry_refuse(struct ferry_client *client, uint32_t request, enum ferry_status status);
 void ferry_refusals_free(struct ferry_client *client);
 
 /* Queues of postings. */
