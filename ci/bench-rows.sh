@@ -123,7 +123,8 @@ row_sim_large() {
 }
 
 fuzz_rate() {
-    $ferry fuzz --seed 1 --time 3s --jobs "$1" --out "$scratch/findings" --json | jq '.runs / .wall_s'
+    $ferry fuzz --seed 1 --time 3s --jobs "$1" --out "$(mktemp -dp "$scratch")" --json |
+        jq '.runs / .wall_s'
 }
 
 fuzz_on_one() {
