@@ -70,8 +70,9 @@ static void handshake_tick(struct ferry_timer *timer)
         return;
     }
     start_ticks(channel, handshake_tick);
-    if (!ferry_retry_due(channel->ticks) || channel->state == FERRY_CHANNEL_JOINING ||
-        channel->state == FERRY_CHANNEL_REQUESTED)
+    if (!ferry_retry_due(channel->ticks,
+                         channel->rank->address_hash + channel->peer_hash + channel->id) ||
+        channel->state == FERRY_CHANNEL_JOINING || channel->state == FERRY_CHANNEL_REQUESTED)
         return;
     FERRY_COUNT(channel->core, datagrams_resent);
     ferry_handshake_send(channel,

@@ -160,6 +160,14 @@ static inline struct ferry_message *ferry_first_message(const struct ferry_list 
     return ferry_list_empty(list) ? NULL : FERRY_CONTAINER(list->next, struct ferry_message, node);
 }
 
+/* Retries of each type, to each peer, keep their own time. */
+static inline bool ferry_peer_retry_due(const struct ferry_peer *peer, uint32_t ticks,
+                                        enum ferry_datagram_type type)
+{
+    return ferry_retry_due(
+        ticks, ferry_hash_mix(peer->mailbox->rank->address_hash + type, peer->hash_node.key));
+}
+
 static inline uint32_t ferry_message_chunks(const struct ferry_message *message)
 {
     return (message->length + message->chunk_size - 1) / message->chunk_size;

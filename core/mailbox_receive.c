@@ -277,7 +277,8 @@ bool ferry_intake_tick(struct ferry_peer *peer)
     const struct ferry_message *active = ferry_first_message(&peer->in.matched);
 
     /* Once chunks flow the sender asks; this only finds out if it has given up. */
-    if (active && ferry_retry_due(++peer->in.ticks) && (!peer->in.round || peer->in.ticks >= 8))
+    if (active && ferry_peer_retry_due(peer, ++peer->in.ticks, FERRY_DATAGRAM_GO) &&
+        (!peer->in.round || peer->in.ticks >= 8))
         tell(peer, active->sequence);
     return active != NULL;
 }

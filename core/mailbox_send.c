@@ -187,11 +187,11 @@ bool ferry_flow_tick(struct ferry_peer *peer)
     const bool offering = !ferry_list_empty(&out->queued);
     const bool parking = !ferry_list_empty(&out->parked);
 
-    if (offering && ferry_retry_due(++out->offer_ticks)) {
+    if (offering && ferry_peer_retry_due(peer, ++out->offer_ticks, FERRY_DATAGRAM_OFFER)) {
         FERRY_COUNT(core_of(peer), datagrams_resent);
         out->offer_due = true;
     }
-    if (out->active && ferry_retry_due(++out->active_ticks))
+    if (out->active && ferry_peer_retry_due(peer, ++out->active_ticks, FERRY_DATAGRAM_POLL))
         out->active_poll_due = true;
     /* Each in turn: the word that one of them was taken may have been lost. */
     if (parking && ++out->parked_ticks % 8 == 0) {

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "core/hash.h"
 #include "core/list.h"
 
 enum {
@@ -47,10 +48,12 @@ static inline uint64_t ferry_timer_next(const struct ferry_timer_queue *queue)
     return FERRY_CONTAINER(queue->timers.next, struct ferry_timer, node)->due_ns;
 }
 
-/* Whether to send again at this tick: 2, 4, 8, then every 8th, 65 times before the deadline. */
-static inline bool ferry_retry_due(uint32_t ticks)
+/* Whether to send again at this tick: 2, 4, and then one of every 8, 65 times before the deadline.
+ * Which one depends on `salt`: retries in step would overflow a short receive queue every time. */
+static inline bool ferry_retry_due(uint32_t ticks, uint64_t salt)
 {
-    return ticks == 2 || ticks == 4 || ticks % 8 == 0;
+    return ticks < 8 ? ticks == 2 || ticks == 4
+                     : ticks % 8 == ferry_hash_mix(salt, ticks / 8) >> 61;
 }
 
 #endif
