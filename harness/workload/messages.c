@@ -87,10 +87,11 @@ static bool post_receive(struct ferry_workload *workload, struct link *link, uin
     const uint32_t count = gather(&link->in.lane, step, END_TARGET, &workload->exposed, buffers);
     const enum match match = link->in.failed ? MATCH_ANY_TAG : match_of(step);
     const struct ferry_scenario *scenario = workload->plan->scenario;
-    /* Garbage may forge the tag of another rank, which such a receive would rightly take. */
-    const bool tags_are_honest = !scenario->faults.garbage_ranks && !scenario->faults.garbage_peers;
-    const bool any_origin = (match == MATCH_ANY_ORIGIN && tags_are_honest) ||
-                            (match == MATCH_ANY_TAG && workload->message_origins == 1);
+    /* Garbage may forge a tag or an addressee, and such a receive would rightly take it. */
+    const bool all_are_honest = !scenario->faults.garbage_ranks && !scenario->faults.garbage_peers;
+    const bool any_origin =
+        all_are_honest &&
+        (match == MATCH_ANY_ORIGIN || (match == MATCH_ANY_TAG && workload->message_origins == 1));
 
     if (!accepted(
             workload, link, step,
