@@ -38,6 +38,15 @@ record_ordinary() {
         "$0" sh -c "exit 42"' "$rxe" "$awkward" "" "$work"
 }
 
+# A slow guest can reach a short limit before its command has begun, and then gets a longer one.
+record_late() {
+    local limit
+    for limit in 2 8 32 128; do
+        record late --timeout "$limit" sh -c 'echo early; : >spoken; sleep 1000'
+        [[ ! -e "$work/late, it's here/spoken" ]] || break
+    done
+}
+
 # No process may hold the guest's files once ci/rxe has been killed.
 kill_outright() {
     local script line
@@ -58,7 +67,7 @@ kill_outright() {
 
 "$rxe" --prepare
 record_ordinary &
-record late --timeout 1 sh -c 'echo early; sleep 1000' </dev/null
+record_late </dev/null
 wait
 record panic sh -c 'echo c >/proc/sysrq-trigger' </dev/null &
 kill_outright </dev/null
