@@ -331,7 +331,7 @@ static void refuse(struct ferry_channel *channel, const struct ferry_arrival *ar
 static bool consume(struct ferry_channel *channel, const struct ferry_arrival *arrival)
 {
     const struct ferry_entry *entry = &arrival->entry;
-    const bool last = entry->position + entry->length == entry->total;
+    const bool last = ferry_entry_is_last(entry);
 
     if (arrival->status) {
         refuse(channel, arrival);

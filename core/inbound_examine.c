@@ -4,11 +4,6 @@
 #include "core/channel.h"
 #include "core/region.h"
 
-static bool is_last(const struct ferry_entry *entry)
-{
-    return entry->position + entry->length == entry->total;
-}
-
 /* The segments of an operation come in a row, and agree about it. */
 static bool continues(struct ferry_inbound *in, const struct ferry_entry *entry)
 {
@@ -20,9 +15,9 @@ static bool continues(struct ferry_inbound *in, const struct ferry_entry *entry)
         (in->position && (entry->kind != current->kind || entry->operation != current->operation ||
                           entry->total != current->total)))
         return false;
-    if (!in->position && !is_last(entry))
+    if (!in->position && !ferry_entry_is_last(entry))
         in->current = *entry;
-    in->position = is_last(entry) ? 0 : in->position + entry->length;
+    in->position = ferry_entry_is_last(entry) ? 0 : in->position + entry->length;
     return true;
 }
 
@@ -51,7 +46,7 @@ static bool aim_at_receive(struct ferry_channel *channel, struct ferry_arrival *
 
     if (in->receives_matched == in->receives_advertised)
         return false;
-    in->receives_matched += is_last(&arrival->entry);
+    in->receives_matched += ferry_entry_is_last(&arrival->entry);
     arrival->spans = receive->spans;
     arrival->span_count = receive->span_count;
     if (arrival->entry.total > receive->capacity) {
@@ -97,7 +92,7 @@ static bool examine_answer(struct ferry_channel *channel, struct ferry_arrival *
         operation->answer_seen = true;
         return ferry_entry_is_atomic(operation->kind);
     }
-    operation->answer_seen = is_last(entry);
+    operation->answer_seen = ferry_entry_is_last(entry);
     arrival->spans = operation->spans;
     arrival->span_count = operation->span_count;
     return entry->kind == FERRY_ENTRY_ANSWER && operation->kind == FERRY_ENTRY_READ;

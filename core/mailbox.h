@@ -155,6 +155,11 @@ bool ferry_intake_datagram(struct ferry_peer *peer, const struct ferry_datagram 
 bool ferry_intake_tick(struct ferry_peer *peer);
 void ferry_intake_fail(struct ferry_peer *peer, enum ferry_status status);
 
+static inline struct ferry_core *ferry_peer_core(const struct ferry_peer *peer)
+{
+    return peer->mailbox->rank->core;
+}
+
 static inline struct ferry_message *ferry_first_message(const struct ferry_list *list)
 {
     return ferry_list_empty(list) ? NULL : FERRY_CONTAINER(list->next, struct ferry_message, node);

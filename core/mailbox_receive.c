@@ -8,11 +8,6 @@ enum {
     BURST_MAX = 64
 };
 
-static struct ferry_core *core_of(const struct ferry_peer *peer)
-{
-    return peer->mailbox->rank->core;
-}
-
 /* Has the state of a message told. If too many wait, the sender will ask again. */
 static void tell(struct ferry_peer *peer, uint32_t sequence)
 {
@@ -166,7 +161,7 @@ static bool take_offer(struct ferry_peer *peer, const struct ferry_datagram *dat
 
     tell(peer, datagram->sequence);
     if (!is_new(in, datagram->sequence)) {
-        FERRY_MARK(core_of(peer), offer_duplicate);
+        FERRY_MARK(ferry_peer_core(peer), offer_duplicate);
     } else if (place_offer(&offer, packet)) {
         in->started = true;
         in->expected = datagram->sequence + 1;
@@ -261,7 +256,8 @@ enum ferry_emission ferry_intake_emit(struct ferry_peer *peer)
         datagram.chunk = in->map.base;
         datagram.round = in->round;
         datagram.chunk_size = active->chunk_size;
-        datagram.burst = (uint8_t)ferry_min32(core_of(peer)->config.datagram_depth, BURST_MAX);
+        datagram.burst =
+            (uint8_t)ferry_min32(ferry_peer_core(peer)->config.datagram_depth, BURST_MAX);
         datagram.payload = (struct ferry_blob){in->map.bits, sizeof(in->map.bits)};
     } else {
         datagram.state = (uint8_t)state_of(peer, datagram.sequence);

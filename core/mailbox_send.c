@@ -3,11 +3,6 @@
 
 #include "core/region.h"
 
-static struct ferry_core *core_of(const struct ferry_peer *peer)
-{
-    return peer->mailbox->rank->core;
-}
-
 static void offer_next(struct ferry_peer *peer)
 {
     peer->out.offer_due = !ferry_list_empty(&peer->out.queued);
@@ -43,7 +38,7 @@ void ferry_flow_finish(struct ferry_peer *peer, struct ferry_message *message,
 {
     struct ferry_datagram cancel = {.type = FERRY_DATAGRAM_CANCEL, .sequence = message->sequence};
 
-    FERRY_ADD(core_of(peer), messages_sent, status == FERRY_OK);
+    FERRY_ADD(ferry_peer_core(peer), messages_sent, status == FERRY_OK);
     /* If this is lost, the next GO gets the same answer. */
     if (status == FERRY_LOCAL_ACCESS)
         ferry_peer_send(peer, &cancel);
@@ -93,7 +88,7 @@ static enum ferry_emission emit_offer(struct ferry_peer *peer, struct ferry_mess
         .type = FERRY_DATAGRAM_OFFER,
         .tag = message->tag,
         .length = message->length,
-        .chunk_size = ferry_chunk_size(core_of(peer)),
+        .chunk_size = ferry_chunk_size(ferry_peer_core(peer)),
         .payload.length = (uint16_t)(message->length <= FERRY_EAGER_SIZE ? message->length : 0),
     };
     const enum ferry_emission emission =
@@ -128,7 +123,7 @@ static enum ferry_emission emit_chunk(struct ferry_peer *peer)
     uint32_t chunk = next_missing(out, out->cursor);
 
     if (chunk >= window_end(out)) {
-        FERRY_MARK(core_of(peer), chunks_resent);
+        FERRY_MARK(ferry_peer_core(peer), chunks_resent);
         chunk = out->map.base;
     }
 
@@ -188,7 +183,7 @@ bool ferry_flow_tick(struct ferry_peer *peer)
     const bool parking = !ferry_list_empty(&out->parked);
 
     if (offering && ferry_peer_retry_due(peer, ++out->offer_ticks, FERRY_DATAGRAM_OFFER)) {
-        FERRY_COUNT(core_of(peer), datagrams_resent);
+        FERRY_COUNT(ferry_peer_core(peer), datagrams_resent);
         out->offer_due = true;
     }
     if (out->active && ferry_peer_retry_due(peer, ++out->active_ticks, FERRY_DATAGRAM_POLL))
@@ -230,7 +225,8 @@ static void take_go(struct ferry_peer *peer, struct ferry_message *message,
         out->go_deferred = true;
         return;
     }
-    if (!out->active && message->length && go->chunk_size <= ferry_chunk_size(core_of(peer))) {
+    if (!out->active && message->length &&
+        go->chunk_size <= ferry_chunk_size(ferry_peer_core(peer))) {
         detach(peer, message);
         message->chunk_size = go->chunk_size;
         out->active = message;
@@ -263,9 +259,9 @@ void ferry_flow_datagram(struct ferry_peer *peer, const struct ferry_datagram *d
     if (!message) {
         struct ferry_datagram cancel = {.type = FERRY_DATAGRAM_CANCEL};
 
-        FERRY_COUNT(core_of(peer), datagrams_stale);
+        FERRY_COUNT(ferry_peer_core(peer), datagrams_stale);
         if (datagram->type == FERRY_DATAGRAM_GO)
-            ferry_datagram_answer(core_of(peer), datagram, &cancel);
+            ferry_datagram_answer(ferry_peer_core(peer), datagram, &cancel);
     } else if (datagram->type == FERRY_DATAGRAM_GO) {
         take_go(peer, message, datagram);
     } else if (datagram->state == FERRY_MESSAGE_TAKEN || datagram->state == FERRY_MESSAGE_LOST) {
@@ -274,7 +270,7 @@ void ferry_flow_datagram(struct ferry_peer *peer, const struct ferry_datagram *d
     } else if (is_offered && datagram->state == FERRY_MESSAGE_AGAIN) {
         offer_next(peer);
     } else if (is_offered && datagram->state == FERRY_MESSAGE_PARKED) {
-        FERRY_MARK(core_of(peer), message_parked);
+        FERRY_MARK(ferry_peer_core(peer), message_parked);
         detach(peer, message);
         ferry_list_append(&peer->out.parked, &message->node);
     }

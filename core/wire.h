@@ -57,6 +57,11 @@ struct ferry_entry {
 void ferry_entry_encode(struct ferry_entry *entry, uint8_t *bytes);
 bool ferry_entry_decode(const uint8_t *bytes, struct ferry_entry *entry);
 
+static inline bool ferry_entry_is_last(const struct ferry_entry *entry)
+{
+    return entry->position + entry->length == entry->total;
+}
+
 static inline bool ferry_entry_has_data(uint32_t kind)
 {
     return kind == FERRY_ENTRY_WRITE || kind == FERRY_ENTRY_SEND || kind == FERRY_ENTRY_ANSWER;

@@ -1,48 +1,26 @@
 /* Reports what has been noted, and prepares for sleep. */
-#include <string.h>
 
 #include "backends/ofi/objects.h"
 #include "core/bytes.h"
+#include "core/fabric_events.h"
 
 enum {
     POLLS_PER_LOOK = 8,
     ARM_TRIES = 3,
 };
 
-struct output {
-    struct ferry_fabric_event *events;
-    uint32_t count;
-    uint32_t capacity;
-};
-
-static bool has_room(const struct output *output)
-{
-    return output->count < output->capacity;
-}
-
-static struct ferry_fabric_event *add_event(struct output *output,
-                                            enum ferry_fabric_event_kind kind, uint32_t qp_number)
-{
-    struct ferry_fabric_event *event = &output->events[output->count++];
-
-    memset(event, 0, sizeof(*event));
-    event->kind = kind;
-    event->qp_number = qp_number;
-    return event;
-}
-
 static void report_if_due(const struct ofi_qp *qp, bool *due, enum ferry_fabric_event_kind kind,
-                          struct output *output)
+                          struct ferry_fabric_events *output)
 {
-    if (*due && has_room(output)) {
+    if (*due && ferry_events_have_room(output)) {
         *due = false;
-        add_event(output, kind, qp->base.number);
+        ferry_events_add(output, kind, qp->base.number);
     }
 }
 
-static void report_work(struct ofi_qp *qp, struct output *output)
+static void report_work(struct ofi_qp *qp, struct ferry_fabric_events *output)
 {
-    while (qp->reported != qp->posted && has_room(output)) {
+    while (qp->reported != qp->posted && ferry_events_have_room(output)) {
         const struct ofi_work *work = &qp->sends[qp->reported & qp->send_mask];
         const bool good = work->succeeded && !qp->flushing;
 
@@ -50,7 +28,7 @@ static void report_work(struct ofi_qp *qp, struct output *output)
             return;
         if (!good || work->signalled) {
             struct ferry_fabric_event *event =
-                add_event(output, FERRY_FABRIC_WORK_DONE, qp->base.number);
+                ferry_events_add(output, FERRY_FABRIC_WORK_DONE, qp->base.number);
 
             event->id = work->id;
             if (!good)
@@ -62,11 +40,12 @@ static void report_work(struct ofi_qp *qp, struct output *output)
     }
 }
 
-static void report_immediates(struct ofi_fabric *fabric, struct ofi_qp *qp, struct output *output)
+static void report_immediates(struct ofi_fabric *fabric, struct ofi_qp *qp,
+                              struct ferry_fabric_events *output)
 {
     while (qp->immediates_reported != qp->immediates_arrived && fabric->receives > 0 &&
-           has_room(output)) {
-        add_event(output, FERRY_FABRIC_IMMEDIATE, qp->base.number)->immediate =
+           ferry_events_have_room(output)) {
+        ferry_events_add(output, FERRY_FABRIC_IMMEDIATE, qp->base.number)->immediate =
             qp->immediates[qp->immediates_reported++ & (qp->immediate_capacity - 1)];
         fabric->receives--;
         if (qp->receives && qp->endpoint && ferry_ofi_post_endpoint_receive(qp) != 0)
@@ -75,7 +54,8 @@ static void report_immediates(struct ofi_fabric *fabric, struct ofi_qp *qp, stru
 }
 
 /* A queue pair that filled the output goes to the back, so that none starves the others. */
-static void report_qp(struct ofi_fabric *fabric, struct ofi_qp *qp, struct output *output)
+static void report_qp(struct ofi_fabric *fabric, struct ofi_qp *qp,
+                      struct ferry_fabric_events *output)
 {
     report_if_due(qp, &qp->connected_due, FERRY_FABRIC_QP_CONNECTED, output);
     if (qp->failed) {
@@ -89,18 +69,18 @@ static void report_qp(struct ofi_fabric *fabric, struct ofi_qp *qp, struct outpu
     report_immediates(fabric, qp, output);
     report_work(qp, output);
     report_if_due(qp, &qp->broken_due, FERRY_FABRIC_QP_BROKEN, output);
-    if (!has_room(output))
+    if (!ferry_events_have_room(output))
         ofi_qp_wake(qp);
     else if (qp->immediates_reported != qp->immediates_arrived)
         ferry_list_append(&fabric->starved, &qp->report_link);
 }
 
 static void report_datagrams(struct ofi_datagram_queue *queue, enum ferry_fabric_event_kind kind,
-                             struct output *output)
+                             struct ferry_fabric_events *output)
 {
-    while (queue->reported != queue->done && has_room(output)) {
+    while (queue->reported != queue->done && ferry_events_have_room(output)) {
         const struct ofi_datagram_slot *slot = &queue->slots[queue->reported++ & queue->mask];
-        struct ferry_fabric_event *event = add_event(output, kind, 0);
+        struct ferry_fabric_event *event = ferry_events_add(output, kind, 0);
 
         event->id = slot->id;
         event->status = slot->status;
@@ -129,12 +109,12 @@ uint32_t ferry_ofi_poll(struct ferry_fabric *base, struct ferry_fabric_event *ev
                         uint32_t capacity)
 {
     struct ofi_fabric *fabric = ofi_fabric_of(base);
-    struct output output = {events, 0, capacity};
+    struct ferry_fabric_events output = {events, 0, capacity};
 
     gather(fabric);
     report_datagrams(&fabric->datagrams.sends, FERRY_FABRIC_DATAGRAM_SENT, &output);
     report_datagrams(&fabric->datagrams.receives, FERRY_FABRIC_DATAGRAM_RECEIVED, &output);
-    while (has_room(&output) && !ferry_list_empty(&fabric->ready))
+    while (ferry_events_have_room(&output) && !ferry_list_empty(&fabric->ready))
         report_qp(fabric,
                   FERRY_CONTAINER(ferry_list_pop(&fabric->ready), struct ofi_qp, report_link),
                   &output);

@@ -1,27 +1,10 @@
 /* Completions, asynchronous events and the backend's own notices, as one stream. */
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <string.h>
 
 #include "backends/verbs/objects.h"
 #include "core/bytes.h"
-
-struct output {
-    struct ferry_fabric_event *events;
-    uint32_t count;
-    uint32_t capacity;
-};
-
-static struct ferry_fabric_event *add_event(struct output *output,
-                                            enum ferry_fabric_event_kind kind, uint32_t qp_number)
-{
-    struct ferry_fabric_event *event = &output->events[output->count++];
-
-    memset(event, 0, sizeof(*event));
-    event->kind = kind;
-    event->qp_number = qp_number;
-    return event;
-}
+#include "core/fabric_events.h"
 
 static void note_qp_error(struct verbs_fabric *fabric, const struct ibv_qp *broken)
 {
@@ -120,13 +103,14 @@ int ferry_verbs_events_start(struct verbs_fabric *fabric)
     return result;
 }
 
-static void report_notices(struct verbs_fabric *fabric, struct output *output)
+static void report_notices(struct verbs_fabric *fabric, struct ferry_fabric_events *output)
 {
-    while (!ferry_list_empty(&fabric->noticed) && output->count < output->capacity) {
+    while (!ferry_list_empty(&fabric->noticed) && ferry_events_have_room(output)) {
         struct verbs_qp *qp = FERRY_CONTAINER(fabric->noticed.next, struct verbs_qp, link);
 
-        add_event(output, qp->connected_due ? FERRY_FABRIC_QP_CONNECTED : FERRY_FABRIC_QP_BROKEN,
-                  qp->base.number);
+        ferry_events_add(output,
+                         qp->connected_due ? FERRY_FABRIC_QP_CONNECTED : FERRY_FABRIC_QP_BROKEN,
+                         qp->base.number);
         qp->broken_due = qp->broken_due && qp->connected_due;
         qp->connected_due = false;
         if (qp->broken_due)
@@ -156,10 +140,10 @@ static enum ferry_fabric_status status_of(enum ibv_wc_status status)
 }
 
 static void report_completion(struct verbs_fabric *fabric, const struct ibv_wc *completion,
-                              struct output *output)
+                              struct ferry_fabric_events *output)
 {
     struct ferry_fabric_event *event =
-        add_event(output, FERRY_FABRIC_WORK_DONE, completion->qp_num);
+        ferry_events_add(output, FERRY_FABRIC_WORK_DONE, completion->qp_num);
 
     event->status = status_of(completion->status);
     if (completion->qp_num == fabric->datagram_qp->qp_num) {
@@ -174,9 +158,9 @@ static void report_completion(struct verbs_fabric *fabric, const struct ibv_wc *
 }
 
 /* Returns whether it found the queue empty. */
-static bool report_completions(struct verbs_fabric *fabric, struct output *output)
+static bool report_completions(struct verbs_fabric *fabric, struct ferry_fabric_events *output)
 {
-    while (output->count < output->capacity) {
+    while (ferry_events_have_room(output)) {
         struct ibv_wc completions[VERBS_BATCH];
         const int room = (int)ferry_min32(output->capacity - output->count, VERBS_BATCH);
         const int count = ibv_poll_cq(fabric->cq, room, completions);
@@ -192,10 +176,10 @@ static bool report_completions(struct verbs_fabric *fabric, struct output *outpu
 }
 
 /* The completion queue has just been found empty. */
-static void advance_drains(struct verbs_fabric *fabric, struct output *output)
+static void advance_drains(struct verbs_fabric *fabric, struct ferry_fabric_events *output)
 {
-    while (!ferry_list_empty(&fabric->stopped) && output->count < output->capacity)
-        add_event(
+    while (!ferry_list_empty(&fabric->stopped) && ferry_events_have_room(output))
+        ferry_events_add(
             output, FERRY_FABRIC_QP_DRAINED,
             FERRY_CONTAINER(ferry_list_pop(&fabric->stopped), struct verbs_qp, link)->base.number);
     while (!ferry_list_empty(&fabric->flushing)) {
@@ -210,7 +194,7 @@ uint32_t ferry_verbs_poll(struct ferry_fabric *base, struct ferry_fabric_event *
                           uint32_t capacity)
 {
     struct verbs_fabric *fabric = verbs_fabric_of(base);
-    struct output output = {events, 0, capacity};
+    struct ferry_fabric_events output = {events, 0, capacity};
 
     /* Looking for these takes a system call. A sleeper is woken for them, and arm reads them. */
     if (ferry_wait_set_ticked(&fabric->waits) && !fabric->lost)
@@ -223,7 +207,7 @@ uint32_t ferry_verbs_poll(struct ferry_fabric *base, struct ferry_fabric_event *
     }
     if (fabric->lost && !fabric->loss_reported && output.count < capacity) {
         fabric->loss_reported = true;
-        add_event(&output, FERRY_FABRIC_DEVICE_LOST, 0);
+        ferry_events_add(&output, FERRY_FABRIC_DEVICE_LOST, 0);
     }
     return output.count;
 }
