@@ -306,6 +306,11 @@ static void hear_core(struct ferry_client *client, uint64_t deadline_ns)
     poll_lane(&client->lanes[FERRY_OWN_LANE]);
 }
 
+void ferry_client_hand_over(struct ferry_client *client, const struct ferry_command *post)
+{
+    hear_core(client, ferry_core_take_post(client->core, &client->local_bus->core.endpoint, post));
+}
+
 static bool core_has_news(const struct ferry_client *client)
 {
     return client->core && client->local_bus->core.events;

@@ -57,6 +57,43 @@ static int check(const struct ferry_client *client, const struct ferry_work *wor
                                   !ferry_op_pushes(work->op), command);
 }
 
+/* With eager completion the core holds an operation for longer than the rank does. */
+static bool core_has_room(const struct ferry_half *half)
+{
+    return half->sent - half->finished < half->depth;
+}
+
+/* Whether the newest posting can skip the lane: it overtakes nothing, and none is to follow. */
+static bool may_hand_over(const struct ferry_half *half, const struct ferry_work *work)
+{
+    return ferry_lane_is_clear(half->lane) && !(work->flags & FERRY_MORE) &&
+           work->buffer_count <= 1 && half->state == FERRY_HALF_OPEN &&
+           half->connection->connected && half->sent + 1 == half->posted && core_has_room(half);
+}
+
+static void hand_over(struct ferry_half *half, const struct ferry_work *work,
+                      struct ferry_command *command)
+{
+    if (command->flags & FERRY_COMMAND_INLINE) {
+        command->payload.bytes = work->buffers[0].address;
+        command->span_count = 0;
+    }
+    half->sent++;
+    ferry_client_hand_over(half->connection->client, command);
+}
+
+static void queue(struct ferry_half *half, struct ferry_posting *posting,
+                  const struct ferry_work *work, struct ferry_command *command)
+{
+    uint8_t *bytes = (uint8_t *)(posting + 1);
+
+    posting->command_length = (uint16_t)ferry_command_encode(command, bytes);
+    if (command->flags & FERRY_COMMAND_INLINE)
+        gather(work, bytes + posting->command_length - command->total);
+    if (half->state == FERRY_HALF_OPEN)
+        ferry_lane_queue(half->lane, &half->errand);
+}
+
 int ferry_client_post(struct ferry_client *client, struct ferry_connection *connection,
                       const struct ferry_work *work)
 {
@@ -75,7 +112,6 @@ int ferry_client_post(struct ferry_client *client, struct ferry_connection *conn
     }
 
     struct ferry_posting *posting = posting_at(half, half->posted++);
-    uint8_t *bytes = (uint8_t *)(posting + 1);
     const bool is_inline =
         ferry_op_pushes(work->op) && command.total - 1 < half->lane->welcome.inline_size;
 
@@ -94,22 +130,20 @@ int ferry_client_post(struct ferry_client *client, struct ferry_connection *conn
     *posting = (struct ferry_posting){
         .id = work->id,
         .length = ferry_op_is_atomic(work->op) ? sizeof(uint64_t) : command.total,
-        .command_length = (uint16_t)ferry_command_encode(&command, bytes),
         .op = command.op,
         .signalled = !(work->flags & FERRY_UNSIGNALLED),
     };
-    if (is_inline)
-        gather(work, bytes + posting->command_length - command.total);
     client->unfinished += !is_receive;
-    if (half->state == FERRY_HALF_OPEN)
-        ferry_lane_queue(half->lane, &half->errand);
+    if (may_hand_over(half, work))
+        hand_over(half, work, &command);
+    else
+        queue(half, posting, work, &command);
     return 0;
 }
 
 bool ferry_half_send_postings(struct ferry_half *half)
 {
-    /* With eager completion the core holds an operation for longer than the rank does. */
-    while (half->sent != half->posted && half->sent - half->finished < half->depth) {
+    while (half->sent != half->posted && core_has_room(half)) {
         const struct ferry_posting *posting = posting_at(half, half->sent);
 
         if (!ferry_lane_send_bytes(half->lane, (const uint8_t *)(posting + 1),

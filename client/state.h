@@ -112,6 +112,18 @@ void ferry_lane_queue(struct ferry_lane *lane, struct ferry_errand *errand);
 bool ferry_lane_send_bytes(struct ferry_lane *lane, const uint8_t *bytes, uint32_t length);
 bool ferry_lane_send(struct ferry_lane *lane, struct ferry_command *command);
 
+/* Whether it leads to the embedded core, which has obeyed every command so far. */
+static inline bool ferry_lane_is_clear(const struct ferry_lane *lane)
+{
+    const struct ferry_client *client = lane->client;
+
+    return lane == &client->lanes[FERRY_OWN_LANE] && !lane->full &&
+           ferry_list_empty(&lane->errands) && !client->local_bus->core.inbox.head;
+}
+
+/* Gives a POST straight to the embedded core, whose lane is clear. */
+void ferry_client_hand_over(struct ferry_client *client, const struct ferry_command *post);
+
 /* Each *_report returns false if the core broke the protocol. */
 
 bool ferry_regions_take_report(struct ferry_lane *lane, const struct ferry_report *report);

@@ -6,6 +6,7 @@
 #include "core/channel.h"
 #include "core/handshake.h"
 #include "core/mailbox.h"
+#include "core/operations.h"
 #include "core/state.h"
 
 enum {
@@ -376,4 +377,14 @@ uint64_t ferry_core_take_commands(struct ferry_core *core, uint64_t now_ns)
     core->now_ns = now_ns;
     poll_bus(core);
     return serve_ready(core, now_ns);
+}
+
+uint64_t ferry_core_take_post(struct ferry_core *core, const struct ferry_bus_endpoint *endpoint,
+                              const struct ferry_command *post)
+{
+    struct ferry_rank *rank = ferry_table_find(&core->ranks, endpoint->owner);
+
+    if (rank && !rank->broken && !ferry_operations_post(rank, post))
+        ferry_rank_break(rank);
+    return serve_ready(core, core->now_ns);
 }

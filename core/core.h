@@ -21,6 +21,7 @@
 
 #define FERRY_NEVER UINT64_MAX
 
+struct ferry_command;
 struct ferry_core;
 
 /* The config is copied. The rest is borrowed until the core is closed. */
@@ -53,6 +54,10 @@ uint64_t ferry_core_run(struct ferry_core *core, uint64_t now_ns);
 /* The same, but the fabric and the timers are left to the next run: the short way from a post to
  * the wire, for a caller that has just sent commands. */
 uint64_t ferry_core_take_commands(struct ferry_core *core, uint64_t now_ns);
+/* Shorter still, for a rank in this process that has no command unread: takes a POST as decoding
+ * would have left it, at the time of the last run. */
+uint64_t ferry_core_take_post(struct ferry_core *core, const struct ferry_bus_endpoint *endpoint,
+                              const struct ferry_command *post);
 
 /* Asks the fabric and the bus to signal their next event. Run once more before sleeping. */
 void ferry_core_arm(struct ferry_core *core);

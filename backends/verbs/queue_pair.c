@@ -212,6 +212,7 @@ void ferry_verbs_qp_destroy(struct ferry_fabric *base, struct ferry_qp *qp_base)
     free(qp);
 }
 
+/* Sets every field that a read or write on a reliable connection has. */
 static void translate(const struct ferry_wr *wr, struct ibv_send_wr *request, struct ibv_sge *piece)
 {
     request->wr_id = wr->id;
@@ -222,6 +223,8 @@ static void translate(const struct ferry_wr *wr, struct ibv_send_wr *request, st
     request->imm_data = htonl(wr->immediate);
     request->opcode =
         wr->opcode == FERRY_WR_WRITE_IMMEDIATE ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+    request->wr.rdma.remote_addr = 0;
+    request->wr.rdma.rkey = 0;
     /* An empty read goes as an empty write: it means the same, and every device takes it. */
     if (wr->length == 0)
         return;
@@ -250,7 +253,6 @@ int ferry_verbs_post(struct ferry_fabric *base, struct ferry_qp *qp_base,
         struct ibv_send_wr *refused = NULL;
         int result;
 
-        memset(requests, 0, batch * sizeof(requests[0]));
         for (uint32_t i = 0; i < batch; i++)
             translate(&wrs[taken + i], &requests[i], &pieces[i]);
         requests[batch - 1].next = NULL;
