@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "core/assert.h"
+#include "core/bytes.h"
 #include "os/clock.h"
 
 /* A sleep overshoots by the kernel's timer slack, which is about this. */
@@ -11,7 +12,7 @@
 
 void ferry_idle_init(struct ferry_idle *idle, uint64_t spin_ns)
 {
-    *idle = (struct ferry_idle){.spin_ns = spin_ns};
+    *idle = (struct ferry_idle){.spin_ns = spin_ns, .patience_ns = spin_ns};
 }
 
 void ferry_idle_watch(struct ferry_idle *idle, int descriptor)
@@ -30,8 +31,18 @@ void ferry_idle_reset(struct ferry_idle *idle, uint64_t now_ns)
 
 bool ferry_idle_should_arm(struct ferry_idle *idle, uint64_t now_ns)
 {
-    idle->armed = now_ns - idle->active_ns >= idle->spin_ns;
+    idle->armed = now_ns - idle->active_ns >= idle->patience_ns;
     return idle->armed;
+}
+
+void ferry_idle_woken(struct ferry_idle *idle, uint64_t now_ns)
+{
+    const uint64_t longest_ns = idle->spin_ns * FERRY_IDLE_STRETCH_MAX;
+
+    idle->patience_ns = now_ns - idle->active_ns < longest_ns
+                            ? ferry_min64(2 * idle->patience_ns, longest_ns)
+                            : idle->spin_ns;
+    idle->active_ns = now_ns;
 }
 
 void ferry_idle_wait(struct ferry_idle *idle, uint64_t now_ns, uint64_t deadline_ns)
@@ -50,5 +61,9 @@ void ferry_idle_wait(struct ferry_idle *idle, uint64_t now_ns, uint64_t deadline
     }
     const struct timespec timeout = {(time_t)(left_ns / FERRY_SECOND),
                                      (long)(left_ns % FERRY_SECOND)};
-    ppoll(idle->descriptors, idle->count, deadline_ns == UINT64_MAX ? NULL : &timeout, NULL);
+    const struct timespec *limit = deadline_ns == UINT64_MAX ? NULL : &timeout;
+    if (ppoll(idle->descriptors, idle->count, limit, NULL) > 0)
+        ferry_idle_woken(idle, ferry_clock_ns());
+    else
+        idle->patience_ns = idle->spin_ns;
 }

@@ -6,6 +6,7 @@
 
 enum {
     POLLS_PER_LOOK = 8,
+    POLLS_UNTIL_UNWATCHED = 32,
     ARM_TRIES = 3,
 };
 
@@ -88,6 +89,16 @@ static void report_datagrams(struct ofi_datagram_queue *queue, enum ferry_fabric
     }
 }
 
+/* The kernel tells every set that watches a socket of each packet, whether or not anybody sleeps. */
+static void poll_busy_domain(struct ofi_domain *domain)
+{
+    if (!domain->unwatched && ++domain->busy_polls == POLLS_UNTIL_UNWATCHED) {
+        ferry_wait_set_remove(&domain->fabric->waits, domain->descriptor);
+        domain->unwatched = true;
+    }
+    ferry_ofi_read_completions(domain, OFI_READ_QUICKLY);
+}
+
 static void gather(struct ofi_fabric *fabric)
 {
     /* While a domain is busy, most polls spend their one system call on it. */
@@ -95,8 +106,7 @@ static void gather(struct ofi_fabric *fabric)
         ferry_wait_set_ticked(&fabric->waits))
         ferry_wait_set_dispatch(&fabric->waits);
     FERRY_LIST_EACH(link, &fabric->busy_domains)
-        ferry_ofi_read_completions(FERRY_CONTAINER(link, struct ofi_domain, busy_link),
-                                   OFI_READ_QUICKLY);
+        poll_busy_domain(FERRY_CONTAINER(link, struct ofi_domain, busy_link));
     while (!ferry_list_empty(&fabric->doomed)) {
         struct ofi_qp *qp = FERRY_CONTAINER(fabric->doomed.next, struct ofi_qp, doomed_link);
 
@@ -139,6 +149,11 @@ static bool quieten(struct ofi_domain *domain)
 {
     struct fid *queue = &domain->cq->fid;
 
+    if (domain->unwatched &&
+        ferry_wait_set_add(&domain->fabric->waits, domain->descriptor, &domain->source) < 0)
+        return false;
+    domain->unwatched = false;
+    domain->busy_polls = 0;
     for (int tries = 0; tries < ARM_TRIES; tries++) {
         if (fi_trywait(domain->fabric->fabric, &queue, 1) == 0)
             return true;
