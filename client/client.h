@@ -2,8 +2,8 @@
  * libferry wraps it with devices and a clock; the simulator runs it as it is.
  *
  * Each call behaves as its namesake in ferry.h, with the same errors, except where a comment says
- * otherwise. Calls only queue commands: ferry_client_push and ferry_client_poll send them. A
- * driver loops:
+ * otherwise. Calls queue commands, which ferry_client_push and ferry_client_poll send; only a post
+ * may reach the embedded core, and the fabric, at once. A driver loops:
  *
  *     ferry_client_arm(client);
  *     count = ferry_client_poll(client, now, events, capacity);

@@ -140,6 +140,24 @@ struct ferry_scenario_operation *ferry_scenario_add_operation(struct ferry_scena
     return operation;
 }
 
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+bool ferry_scenario_has_garbage(const struct ferry_scenario *scenario)
+{
+    for (uint32_t i = 0; i < scenario->order_count; i++) {
+        const struct ferry_departure *departure = &scenario->order[i];
+
+        /* An even number only damages a datagram, so that it is dropped. */
+        if (starts_with(departure->name, "garbled.") &&
+            (departure->number % 2 || !starts_with(departure->name, "garbled.datagram.")))
+            return true;
+    }
+    return scenario->faults.garbage_ranks || scenario->faults.garbage_peers;
+}
+
 struct ferry_departure *ferry_scenario_add_departure(struct ferry_scenario *scenario)
 {
     struct ferry_departure *all = ferry_array_grow(

@@ -249,6 +249,9 @@ static inline uint32_t ferry_scenario_job_of(const struct ferry_scenario *scenar
     return rank % scenario->cluster.jobs;
 }
 
+/* Whether some party may send garbage that parses, by chance or as its order lists. */
+bool ferry_scenario_has_garbage(const struct ferry_scenario *scenario);
+
 enum ferry_role ferry_scenario_role_of(const struct ferry_scenario *scenario, uint32_t rank);
 const struct ferry_config *ferry_scenario_config(const struct ferry_scenario *scenario,
                                                  uint32_t host);

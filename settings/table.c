@@ -109,7 +109,7 @@ static const struct ferry_field fields[] = {
     {KEY_TIME(attach_timeout), TIME(FERRY_TIMEOUT_MIN_NS), .initial = 10 * FERRY_SECOND,
      .help = "How long a rank waits for its proxy."},
     {KEY_TIME(spin), TIME(0), .initial = 200 * FERRY_MICROSECOND,
-     .help = "How long to keep polling after work, before sleeping."},
+     .help = "How long to keep polling after work; up to 8 times that while sleeps are as short."},
     {KEY(busy_poll), FLAG, .help = "Never sleep."},
 
     {KEY(log_file), TEXT,

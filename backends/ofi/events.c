@@ -89,7 +89,8 @@ static void report_datagrams(struct ofi_datagram_queue *queue, enum ferry_fabric
     }
 }
 
-/* The kernel tells every set that watches a socket of each packet, whether or not anybody sleeps. */
+/* The kernel tells every set that watches a socket of each packet, whether or not anybody sleeps.
+ */
 static void poll_busy_domain(struct ofi_domain *domain)
 {
     if (!domain->unwatched && ++domain->busy_polls == POLLS_UNTIL_UNWATCHED) {

@@ -86,11 +86,9 @@ static bool post_receive(struct ferry_workload *workload, struct link *link, uin
     struct ferry_buffer buffers[FERRY_BUFFERS_MAX];
     const uint32_t count = gather(&link->in.lane, step, END_TARGET, &workload->exposed, buffers);
     const enum match match = link->in.failed ? MATCH_ANY_TAG : match_of(step);
-    const struct ferry_scenario *scenario = workload->plan->scenario;
     /* Garbage may forge a tag or an addressee, and such a receive would rightly take it. */
-    const bool all_are_honest = !scenario->faults.garbage_ranks && !scenario->faults.garbage_peers;
     const bool any_origin =
-        all_are_honest &&
+        !workload->meets_garbage &&
         (match == MATCH_ANY_ORIGIN || (match == MATCH_ANY_TAG && workload->message_origins == 1));
 
     if (!accepted(

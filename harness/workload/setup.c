@@ -265,6 +265,7 @@ int ferry_workload_open(const struct ferry_workload_setup *setup, struct ferry_w
         return -ENOMEM;
     workload->own_size = size;
     workload->plan = plan;
+    workload->meets_garbage = ferry_scenario_has_garbage(scenario);
     workload->host = setup->host;
     workload->allocator = setup->allocator;
     workload->rank = setup->rank;

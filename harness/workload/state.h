@@ -227,6 +227,7 @@ struct ferry_workload {
     uint32_t message_receives;
     uint32_t message_reserved;
     uint32_t message_origins;
+    bool meets_garbage;
 
     struct holding exposed; /* Targets. */
     struct holding own;     /* Sources, and where reads land. */

@@ -146,10 +146,15 @@ static void see_device(struct ferry_visitor *visitor, const struct ferry_device_
     FERRY_CONTAINER(visitor, struct counting, visitor)->counters = device->counters;
 }
 
-uint64_t bench_counter(uint32_t counter)
+uint64_t bench_counter_of(const struct ferry_core *core, uint32_t counter)
 {
     struct counting counting = {.visitor.device = see_device};
 
-    ferry_core_visit(bench.proxy, &counting.visitor);
+    ferry_core_visit(core, &counting.visitor);
     return counting.counters[counter];
+}
+
+uint64_t bench_counter(uint32_t counter)
+{
+    return bench_counter_of(bench.proxy, counter);
 }

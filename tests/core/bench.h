@@ -54,6 +54,8 @@ const struct ferry_event *bench_expect(struct bench_rank *rank, enum ferry_event
 void bench_connect(void);
 /* Posts from the start of the rank's region, to the start of the other's. */
 int bench_post(struct bench_rank *rank, enum ferry_op op, size_t length);
+uint64_t bench_counter_of(const struct ferry_core *core, uint32_t counter);
+/* The proxy's. */
 uint64_t bench_counter(uint32_t counter);
 
 #endif

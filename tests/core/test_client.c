@@ -44,6 +44,36 @@ static void test_full_queue_says_try_again_until_a_completion(void **state)
     assert_true(ferry_client_flushed(bench.far.client));
 }
 
+static uint64_t operations_in_host_core(void)
+{
+    return bench_counter_of(ferry_client_core(bench.host.client), FERRY_COUNTER_operations);
+}
+
+static void test_lone_post_reaches_the_embedded_core_at_once_but_overtakes_nothing(void **state)
+{
+    struct bench_rank *rank = &bench.host;
+    const struct ferry_buffer buffer = {rank->memory, 8, rank->region};
+    const struct ferry_work first = {.op = FERRY_OP_WRITE,
+                                     .flags = FERRY_MORE,
+                                     .buffers = &buffer,
+                                     .buffer_count = 1,
+                                     .key = &bench.far.key};
+
+    (void)state;
+    bench_connect();
+    bench_settle();
+    assert_int_equal(bench_post(rank, FERRY_OP_WRITE, 8), 0);
+    assert_int_equal(operations_in_host_core(), 1);
+    rank->memory[0] = 1;
+    assert_int_equal(ferry_client_post(rank->client, rank->connection, &first), 0);
+    rank->memory[0] = 2;
+    assert_int_equal(bench_post(rank, FERRY_OP_WRITE, 8), 0);
+    assert_int_equal(operations_in_host_core(), 1);
+    bench_settle();
+    assert_int_equal(operations_in_host_core(), 3);
+    assert_int_equal(bench.far.memory[0], 2);
+}
+
 static void test_service_that_nobody_listens_to_is_unreachable(void **state)
 {
     (void)state;
@@ -184,6 +214,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         BENCH_TEST(test_malformed_work_is_refused_at_the_call),
         BENCH_TEST(test_full_queue_says_try_again_until_a_completion),
+        BENCH_TEST(test_lone_post_reaches_the_embedded_core_at_once_but_overtakes_nothing),
         BENCH_TEST(test_service_that_nobody_listens_to_is_unreachable),
         BENCH_TEST(test_rejection_carries_private_data),
         BENCH_TEST(test_request_that_is_never_answered_times_out),

@@ -32,6 +32,19 @@ static void load(const char *content, const char *set)
         fail_msg("%s", error.message);
 }
 
+static void test_garbage_counts_whether_drawn_or_listed(void **state)
+{
+    (void)state;
+    load("[order]\ngarbled.datagram.proxy0.1 = 2\nlate.wake.rank0.0 = 3\n", NULL);
+    assert_false(ferry_scenario_has_garbage(&scenario));
+    load("[order]\nGarbled.datagram.proxy0.1 = 3\n", NULL);
+    assert_true(ferry_scenario_has_garbage(&scenario));
+    load("[order]\ngarbled.command.rank0.1 = 2\n", NULL);
+    assert_true(ferry_scenario_has_garbage(&scenario));
+    load("[faults]\ngarbage_peers = 1\n", NULL);
+    assert_true(ferry_scenario_has_garbage(&scenario));
+}
+
 static void test_the_shipped_scenario_reads_as_written(void **state)
 {
     (void)state;
@@ -287,6 +300,7 @@ int main(void)
         cmocka_unit_test(test_bad_input_names_file_line_and_cause),
         cmocka_unit_test(test_a_host_overrides_only_what_it_names),
         cmocka_unit_test(test_set_overrides_and_is_blamed),
+        cmocka_unit_test(test_garbage_counts_whether_drawn_or_listed),
         cmocka_unit_test(test_a_finding_ignores_the_environment_and_notes_its_build),
         cmocka_unit_test(test_what_would_not_fit_in_memory_is_refused),
         cmocka_unit_test(test_a_written_scenario_reads_back_the_same),

@@ -1,0 +1,1 @@
+ferry_test(idle SOURCES test_idle.c USES ferry_runtime)
