@@ -345,6 +345,25 @@ static void arming_clears_the_descriptor(struct ferry_trial *trial)
         FERRY_REQUIRE(trial, !fixture->rig->raised(fixture->rig, sides[i]->fabric));
 }
 
+/* A backend may stop watching what it has been polling for long. */
+static void a_side_that_spun_for_long_is_woken_once_armed(struct ferry_trial *trial)
+{
+    struct fabric_fixture *fixture = fabric_fixture_of(trial);
+    const struct fabric_link link = fabric_link(fixture);
+
+    fabric_post_receives(&fixture->far, 2);
+    fixture->sleeps = false;
+    fabric_post(link.near, fabric_empty_wr(FERRY_WR_WRITE_IMMEDIATE, 1));
+    fabric_await_immediate(link.far, 1);
+    for (unsigned polls = 0; polls < 1000; polls++)
+        FERRY_REQUIRE_EQUAL(trial, fabric_poll(&fixture->far, 1), 0);
+    fixture->sleeps = true;
+    fixture->near.armed = fixture->far.armed = false;
+    fabric_idle(fixture);
+    fabric_post(link.near, fabric_empty_wr(FERRY_WR_WRITE_IMMEDIATE, 2));
+    fabric_await_immediate(link.far, 2);
+}
+
 const struct ferry_case ferry_fabric_connection_cases[] = {
     FERRY_CASE(limits_are_within_the_interface),
     FERRY_CASE(addresses_and_numbers_are_unique),
@@ -365,5 +384,6 @@ const struct ferry_case ferry_fabric_connection_cases[] = {
     FERRY_CASE(stopping_with_work_in_flight_ends_all_access),
     FERRY_CASE(memory_and_domains_may_be_released_before_stop),
     FERRY_CASE(arming_clears_the_descriptor),
+    FERRY_CASE(a_side_that_spun_for_long_is_woken_once_armed),
     {NULL, NULL},
 };
