@@ -18,6 +18,8 @@ enum vice {
     NONE,
     LEAKS, /* In one run of four, by either of two checkers. */
     ABORTS,
+    EXITS,
+    TRIPS_SANITIZER,
     LOOPS,
     WAVERS,
     IS_ABSENT,
@@ -53,6 +55,10 @@ static int run_with_vice(const struct ferry_runner *runner, const struct ferry_s
     }
     if (vice == ABORTS && seed % 4 == 0)
         abort();
+    if (vice == TRIPS_SANITIZER)
+        (void)fputs("SUMMARY: AddressSanitizer: heap-use-after-free\n", stderr);
+    if (vice == EXITS || vice == TRIPS_SANITIZER)
+        _exit(1);
     if (vice == LOOPS) {
         ferry_child_limit(FERRY_MILLISECOND);
         for (;;)
@@ -163,6 +169,24 @@ static void test_a_crash_is_a_finding_and_the_campaign_goes_on(void **state)
     assert_int_equal(rig->record.runs, 20);
     assert_string_equal(rig->record.groups[0].kind, "crash");
     assert_int_equal(rig->record.groups[0].kept[0].seed % 4, 0);
+}
+
+static void expect_group(struct rig *rig, enum vice vice, const char *checker)
+{
+    rig->vice = vice;
+    rig->options.runs = 2;
+    assert_int_equal(conduct(rig), 0);
+    assert_string_equal(rig->record.groups[0].checker, checker);
+}
+
+static void test_an_exit_in_the_middle_of_a_run_is_a_finding(void **state)
+{
+    expect_group(*state, EXITS, "exit");
+}
+
+static void test_a_sanitizers_report_is_a_finding(void **state)
+{
+    expect_group(*state, TRIPS_SANITIZER, "sanitizer");
 }
 
 static void test_an_endless_loop_is_a_finding(void **state)
@@ -334,6 +358,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(test_three_of_each_group_are_kept_and_the_rest_counted),
         TEST(test_a_crash_is_a_finding_and_the_campaign_goes_on),
+        TEST(test_an_exit_in_the_middle_of_a_run_is_a_finding),
+        TEST(test_a_sanitizers_report_is_a_finding),
         TEST(test_an_endless_loop_is_a_finding),
         TEST(test_digests_that_differ_are_a_finding),
         TEST(test_an_absent_backend_is_an_error_and_no_finding),

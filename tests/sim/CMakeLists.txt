@@ -3,9 +3,10 @@ ferry_test(sim_devices SOURCES test_devices.c USES ferry_sim_rig)
 ferry_test(sim_scheduler SOURCES test_scheduler.c USES ferry_sim_device)
 ferry_test(overlap SOURCES test_overlap.c USES ferry_harness)
 
-foreach(name checkers replay scenarios)
+foreach(name checkers heap_checkers replay scenarios)
   ferry_test(sim_${name} SOURCES test_${name}.c runs.c USES ferry_sim ferry_scenario_file)
 endforeach()
+target_link_options(test_sim_heap_checkers PRIVATE LINKER:--wrap=ferry_core_close)
 
 # The presets put the release build in the directory above.
 if(FERRY_SANITIZE OR FERRY_COVERAGE)

@@ -1,4 +1,5 @@
 /* Each checker can fire: a layer between the sound core and its devices plays a broken core. */
+#include <errno.h>
 #include <signal.h>
 
 #include "core/assert.h"
@@ -298,6 +299,81 @@ static void test_a_send_queue_overrun_is_misuse(void **state)
     expect_finding(1, shrink_queues, FERRY_FINDING_MISUSE, "send queue overrun");
 }
 
+static int connect_narrow(struct ferry_fabric *fabric, struct ferry_qp *qp,
+                          const struct ferry_qp_path *path)
+{
+    struct ferry_qp_path narrow = *path;
+
+    narrow.mtu /= 2;
+    return honest_fabric.qp_connect(fabric, qp, &narrow);
+}
+SABOTAGE(narrow_paths, broken_fabric.qp_connect, connect_narrow)
+
+static void test_ends_that_differ_in_mtu_are_misuse(void **state)
+{
+    (void)state;
+    expect_finding(1, narrow_paths, FERRY_FINDING_MISUSE, "path mismatch");
+}
+
+static int connect_if_active(struct ferry_fabric *fabric, struct ferry_qp *qp,
+                             const struct ferry_qp_path *path)
+{
+    return path->active ? honest_fabric.qp_connect(fabric, qp, path) : 0;
+}
+SABOTAGE(skip_passive_ends, broken_fabric.qp_connect, connect_if_active)
+
+static void test_posting_to_an_end_that_is_not_connected_is_misuse(void **state)
+{
+    (void)state;
+    expect_finding(1, skip_passive_ends, FERRY_FINDING_MISUSE, "peer not connected");
+}
+
+static uint64_t last_peer_offset;
+
+static int dma_and_remember(struct ferry_bus *bus, struct ferry_bus_endpoint *endpoint,
+                            enum ferry_bus_direction direction, uint64_t local, uint64_t peer,
+                            uint32_t length)
+{
+    last_peer_offset = peer;
+    return honest_bus.dma(bus, endpoint, direction, local, peer, length);
+}
+
+static uint64_t fenced_never_but_busy(struct ferry_bus *bus, struct ferry_bus_endpoint *endpoint)
+{
+    uint8_t byte;
+
+    assert_int_equal(honest_bus.get(bus, endpoint, last_peer_offset, &byte, 1), 0);
+    return fenced_never(bus, endpoint);
+}
+
+static void copy_for_ever(void)
+{
+    broken_bus.dma = dma_and_remember;
+    broken_bus.fenced = fenced_never_but_busy;
+}
+
+static void test_bytes_that_move_to_no_end_are_a_stall(void **state)
+{
+    (void)state;
+    expect_finding(0, copy_for_ever, FERRY_FINDING_STALL, "livelock");
+}
+
+static int start_never(struct ferry_fabric *fabric, const struct ferry_fabric_queues *queues,
+                       struct ferry_fabric_address *self)
+{
+    (void)fabric;
+    (void)queues;
+    (void)self;
+    return -EIO;
+}
+SABOTAGE(refuse_to_start, broken_fabric.start, start_never)
+
+static void test_failing_to_open_needs_an_excuse(void **state)
+{
+    (void)state;
+    expect_finding(0, refuse_to_start, FERRY_FINDING_COMPLETION, "open failed");
+}
+
 static int fence_and_fail(struct ferry_bus *bus, struct ferry_bus_endpoint *endpoint,
                           uint64_t ticket)
 {
@@ -356,6 +432,10 @@ int main(void)
         ON_PAIR(test_what_a_dead_rank_leaves_behind_is_a_leak),
         ON_PAIR(test_receiver_not_ready_with_credits_on_is_misuse),
         ON_PAIR(test_a_send_queue_overrun_is_misuse),
+        ON_PAIR(test_ends_that_differ_in_mtu_are_misuse),
+        ON_PAIR(test_posting_to_an_end_that_is_not_connected_is_misuse),
+        ON_PAIR(test_bytes_that_move_to_no_end_are_a_stall),
+        ON_PAIR(test_failing_to_open_needs_an_excuse),
         ON_PAIR(test_assertions_signals_and_loops_are_crashes_and_the_next_run_is_sound),
     };
 

@@ -14,6 +14,9 @@ __typeof__(ferry_client_poll) __real_ferry_client_poll, __wrap_ferry_client_poll
 __typeof__(ferry_client_connect) __real_ferry_client_connect, __wrap_ferry_client_connect;
 __typeof__(ferry_client_message_receive) __real_ferry_client_message_receive,
     __wrap_ferry_client_message_receive;
+__typeof__(ferry_client_message_send) __real_ferry_client_message_send,
+    __wrap_ferry_client_message_send;
+__typeof__(ferry_region_state) __real_ferry_region_state, __wrap_ferry_region_state;
 /* NOLINTEND(*-reserved-identifier,cert-dcl*,*-naming) */
 
 enum lie {
@@ -28,7 +31,13 @@ enum lie {
     SIGNAL_ALWAYS,
     REFUSE,
     GARBLE_PRIVATE_DATA,
+    REFUSE_TO_CONNECT,
+    SKIP_MESSAGE,
+    /* About a region. */
+    REFUSE_TO_REGISTER,
+    LOSE_PROXY,
     /* At an event. */
+    CHANGE_SERVICE,
     TOUCH_SOURCE,
     TOUCH_SHORT_RECEIVE,
     DROP_COMPLETION,
@@ -113,7 +122,12 @@ static struct trial trials[] = {
      COMPLETION("message matching", CHANGE_VALUE)},
     {"message from another origin", PLAIN "op = message",
      COMPLETION("message matching", CHANGE_ORIGIN)},
+    {"skipped message", PLAIN "op = message", COMPLETION("message order", SKIP_MESSAGE)},
     {"connected twice", PLAIN, COMPLETION("connected", DOUBLE_CONNECTED)},
+    {"request for another service", PLAIN, COMPLETION("connect request", CHANGE_SERVICE)},
+    {"refused connection", PLAIN, COMPLETION("failed connection", REFUSE_TO_CONNECT)},
+    {"refused registration", PLAIN, COMPLETION("registration", REFUSE_TO_REGISTER)},
+    {"proxy lost with no fault", PLAIN, COMPLETION("attachment", LOSE_PROXY)},
 };
 
 /* A lie is told once, but for those about atomics. */
@@ -137,6 +151,8 @@ int __wrap_ferry_client_connect(struct ferry_client *client, const struct ferry_
 {
     uint8_t bytes[FERRY_PRIVATE_DATA_MAX];
 
+    if (tells(REFUSE_TO_CONNECT))
+        return -ENOMEM;
     memcpy(bytes, private_data, private_length);
     if (tells(GARBLE_PRIVATE_DATA))
         bytes[private_length - 1] ^= 1;
@@ -151,6 +167,22 @@ int __wrap_ferry_client_message_receive(struct ferry_client *client,
 {
     last_receive = buffers[0].address;
     return __real_ferry_client_message_receive(client, origin, tag, buffers, buffer_count, id);
+}
+
+int __wrap_ferry_client_message_send(struct ferry_client *client, const struct ferry_address *peer,
+                                     uint64_t tag, const struct ferry_buffer *buffers,
+                                     uint32_t buffer_count, uint64_t id)
+{
+    return tells(SKIP_MESSAGE)
+               ? 0
+               : __real_ferry_client_message_send(client, peer, tag, buffers, buffer_count, id);
+}
+
+int __wrap_ferry_region_state(const struct ferry_region *region)
+{
+    if (tells(REFUSE_TO_REGISTER))
+        return -ENOMEM;
+    return tells(LOSE_PROXY) ? -ECONNRESET : __real_ferry_region_state(region);
 }
 
 static void post_one_more_byte(struct ferry_client *client, struct ferry_connection *connection,
@@ -218,6 +250,8 @@ static uint32_t lie_about_completion(struct ferry_event *event)
 
 static uint32_t lie_about(struct ferry_event *event)
 {
+    if (event->kind == FERRY_EVENT_CONNECT_REQUEST)
+        event->value += tells(CHANGE_SERVICE);
     if (event->kind == FERRY_EVENT_CONNECTED)
         return 1U + tells(DOUBLE_CONNECTED);
     if (event->kind == FERRY_EVENT_IMMEDIATE) {
