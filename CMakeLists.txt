@@ -53,5 +53,7 @@ endif()
 if(TARGET ferry_program) # After the tests, which build variants of it from its plain sources.
   ferry_optimise_together(ferry_program ferry_core ferry_client ferry_harness ferry_sim_device
                           ferry_sim)
+  ferry_optimise_together(ferryd ferry_core)
+  ferry_optimise_together(ferry ferry_core ferry_client)
 endif()
 include(cmake/Install.cmake)
