@@ -8,6 +8,8 @@
 enum {
     FUTILE_RUNS_MAX = 2000,
     PAYLOADS_MIN = 200000,
+    /* A sleep is explained as it begins, in case it proves a finding, and that is slow. */
+    SLEEPS_EXPLAINED_MAX = 256,
 };
 
 void ferry_sim_progress_init(struct sim_world *world)
@@ -34,11 +36,13 @@ void ferry_sim_progress_trouble(struct sim_world *world, uint64_t until_ns)
     progress->sleeper = NULL;
 }
 
+/* With no stall timeout, a silent rank holds its peers up by design. Returns whether any died. */
 static bool end_hangs(struct sim_world *world)
 {
+    struct sim_progress *progress = &world->progress;
     bool ended = false;
 
-    for (uint32_t rank = 0; rank < world->rank_count; rank++) {
+    for (uint32_t rank = 0; !world->times.stalls_end && rank < world->rank_count; rank++) {
         struct sim_party *party = &world->parties[rank];
 
         if (party->hung && party->state != SIM_PARTY_GONE) {
@@ -46,6 +50,10 @@ static bool end_hangs(struct sim_world *world)
             ferry_sim_party_crash(party);
             ended = true;
         }
+    }
+    if (ended) {
+        progress->last_ns = sim_now(world);
+        progress->sleeper = NULL; /* It was the hung rank that everything waited for. */
     }
     return ended;
 }
@@ -57,12 +65,8 @@ void ferry_sim_progress_stuck(struct sim_world *world, const char *checker)
     char since[FERRY_TIME_TEXT_MAX];
     struct ferry_tally tally;
 
-    /* With no stall timeout, a silent rank pins its peers' pools by design. */
-    if (!world->times.stalls_end && end_hangs(world)) {
-        progress->last_ns = sim_now(world);
-        progress->sleeper = NULL; /* It was the hung rank that everything waited for. */
+    if (end_hangs(world))
         return;
-    }
     ferry_explain_time(since, progress->last_ns);
     if (world->ranks_left)
         ferry_sim_find(world, &everyone, FERRY_FINDING_LEAK, "never idle",
@@ -96,12 +100,16 @@ void ferry_sim_progress_alarm(struct sim_party *party)
         ferry_sim_progress_stuck(world, "only timers move");
         return;
     }
+    /* A message that is offered to a hung rank is fetched anew each time, so all is never quiet. */
+    if (now_ns - progress->event_ns > 4 * world->times.aftermath_ns && end_hangs(world))
+        return;
     if (!progress->sleeper && !world->ranks_done && quiet_ns > world->times.pause_ns &&
         world->machine.scheduler.pending == progress->alarms &&
         (!progress->troubled || now_ns > progress->fault_ns + world->times.aftermath_ns)) {
         progress->sleeper = party;
         progress->datagrams_at_sleep = world->machine.datagrams;
-        ferry_sim_explain(world, &everyone);
+        if (++progress->sleeps <= SLEEPS_EXPLAINED_MAX)
+            ferry_sim_explain(world, &everyone);
     }
 }
 
@@ -110,12 +118,15 @@ static __attribute__((noinline)) void judge_sleep(struct sim_world *world)
 {
     struct sim_progress *progress = &world->progress;
     struct sim_party *sleeper = progress->sleeper;
+    const struct sim_blame everyone = {sleeper, false, {0, 0}, true};
     char since[FERRY_TIME_TEXT_MAX];
     char until[FERRY_TIME_TEXT_MAX];
 
     progress->sleeper = NULL;
     if (world->machine.datagrams != progress->datagrams_at_sleep)
         return;
+    if (progress->sleeps > SLEEPS_EXPLAINED_MAX)
+        ferry_sim_explain(world, &everyone);
     ferry_finding_report(&world->result->finding, FERRY_FINDING_STALL, "lost wake-up",
                          "With work left and no fault to wait out, nothing moved from %s until %s, "
                          "when a timer happened to wake a core.",
@@ -161,8 +172,10 @@ void ferry_sim_progress_ran(struct sim_party *party, bool eventful, bool polled)
         judge_sleep(world);
     progress->last_ns = sim_now(world);
     progress->payloads = payloads;
-    if (eventful)
+    if (eventful) {
+        progress->event_ns = progress->last_ns;
         progress->payloads_at_event = payloads;
-    else if (payloads - progress->payloads_at_event > progress->payloads_max)
+    } else if (payloads - progress->payloads_at_event > progress->payloads_max) {
         find_loop(party, false);
+    }
 }

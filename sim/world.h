@@ -129,7 +129,8 @@ struct sim_times {
 struct sim_progress {
     uint64_t last_ns; /* When bytes last moved or a rank saw something happen. */
     uint64_t payloads;
-    uint64_t payloads_at_event; /* When a rank last saw something happen. */
+    uint64_t event_ns;          /* When a rank last saw something happen. */
+    uint64_t payloads_at_event; /* Then. */
     uint64_t payloads_max;      /* Between two such times. */
     uint64_t fault_ns;          /* When the latest fault struck, or will end. */
     uint64_t stops_end_ns;      /* When the last stopped rank goes on. */
@@ -137,7 +138,7 @@ struct sim_progress {
     uint32_t alarms;            /* Timers set that are parties' alarms. */
     /* All was quiet, with work left and no fault to wait out, until a timer ran out. */
     struct sim_party *sleeper;
-
+    uint64_t sleeps;
     uint64_t datagrams_at_sleep;
 };
 

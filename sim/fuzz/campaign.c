@@ -145,7 +145,8 @@ static int shrink_kept(struct campaign *campaign, const struct ferry_record_grou
         explanation = ferry_text_string(&outcome.explanation);
         status = write_finding(campaign, kept, scenario, explanation);
     } else if (!status) {
-        explanation = explanation[0] ? explanation : "It did not happen again when run alone.";
+        explanation =
+            explanation[0] ? explanation : "Run alone, it passed or failed in another way.";
     }
     if (!status)
         announce(campaign, group, kept, &scenario->finding, explanation);
