@@ -20,6 +20,7 @@ struct ferry_verbs_port {
     uint8_t gid_index;
     uint8_t service_level;
     bool ethernet;
+    bool soft_roce;
     bool always_global; /* Every address gets a global route header. */
 };
 

@@ -128,7 +128,8 @@ static int make_ready(const struct ferry_verbs_port *port, struct verbs_qp *qp,
         .sq_psn = qp->first_packet,
         .max_rd_atomic = (uint8_t)path->reads,
         .timeout = encode_timeout(path->timeout_ns),
-        .retry_cnt = (uint8_t)path->retries,
+        /* Soft-RoCE takes 7 to mean for ever, so it would never find a peer gone. */
+        .retry_cnt = (uint8_t)ferry_min32(path->retries, RETRIES_MAX - port->soft_roce),
         .rnr_retry = (uint8_t)path->rnr_retries,
     };
     int result = 0;

@@ -237,6 +237,13 @@ static void an_empty_write_finds_that_the_peer_has_gone(struct ferry_trial *tria
     FERRY_REQUIRE_EQUAL(trial, fabric_await_work(link.near, 1), FERRY_FABRIC_UNREACHABLE);
 }
 
+/* Only for receiver-not-ready retries does 7 mean for ever. */
+static void the_most_retries_run_out_too(struct ferry_trial *trial)
+{
+    fabric_fixture_of(trial)->retries = 7;
+    an_empty_write_finds_that_the_peer_has_gone(trial);
+}
+
 static void an_empty_write_succeeds_while_the_peer_does_not_poll(struct ferry_trial *trial)
 {
     struct fabric_fixture *fixture = fabric_fixture_of(trial);
@@ -378,6 +385,7 @@ const struct ferry_case ferry_fabric_connection_cases[] = {
     FERRY_CASE(a_drained_queue_pair_fills_no_buffer),
     FERRY_CASE(work_for_a_lost_peer_fails_and_the_rest_is_flushed),
     FERRY_CASE(an_empty_write_finds_that_the_peer_has_gone),
+    FERRY_CASE(the_most_retries_run_out_too),
     FERRY_CASE(an_empty_write_succeeds_while_the_peer_does_not_poll),
     FERRY_CASE(a_reused_number_inherits_nothing),
     FERRY_CASE(draining_accounts_for_every_shared_receive),

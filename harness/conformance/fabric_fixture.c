@@ -46,6 +46,7 @@ void fabric_set_up(struct ferry_trial *trial)
 {
     struct fabric_fixture *fixture = fabric_fixture_of(trial);
 
+    fixture->retries = 3;
     fixture->rnr_retries = FERRY_RETRY_FOREVER;
     start_side(fixture, &fixture->near, 0);
     start_side(fixture, &fixture->far, 1);

@@ -64,7 +64,8 @@ struct fabric_fixture {
     struct ferry_trial trial;
     struct ferry_fabric_rig *rig;
     bool sleeps;          /* A side is polled only when its descriptor is raised. */
-    uint32_t rnr_retries; /* For connections made from now on. */
+    uint32_t retries;     /* For connections made from now on. */
+    uint32_t rnr_retries; /* Likewise. */
     struct fabric_side near;
     struct fabric_side far;
 };

@@ -10,7 +10,6 @@
 
 enum {
     READS = 4,
-    RETRIES = 3,
     LONG_TRANSFER = 1 << 20,
     PAST_SOCKET_BUFFERS = 8 << 20,
     PATTERN_PERIOD = 4093, /* A prime, so that misplaced packets show. */
@@ -116,7 +115,7 @@ int fabric_connect(struct fabric_end *end, const struct ferry_qp_address *peer, 
         .active = active,
         .mtu = ferry_min32(near->mtu, far->mtu),
         .reads = ferry_min32(ferry_min32(near->reads, far->reads), READS),
-        .retries = RETRIES,
+        .retries = fixture->retries,
         .rnr_retries = fixture->rnr_retries,
         .timeout_ns = 60 * FERRY_MILLISECOND,
         .rnr_delay_ns = FERRY_MILLISECOND,
