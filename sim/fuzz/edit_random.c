@@ -13,6 +13,8 @@ enum {
     VARIATIONS_MAX = 5000,
     LIGHTENINGS = 4000,
     FRESH_STARTS = 3000,
+    /* A corner of a pool seldom needs a fault, and only without one can it be replayed for real. */
+    FRESH_STARTS_FOR_OVERLAP = 40000,
     FEW_OPERATIONS = 4, /* Up to this many plain ones read better than fewer intricate ones. */
 };
 
@@ -297,8 +299,11 @@ enum ferry_edit ferry_edit_afresh(struct ferry_scenario *scenario, uint32_t numb
 {
     struct ferry_random random = ferry_random_stream(scenario->run.seed, 0, number);
     struct ferry_scenario defaults;
+    const bool is_small_overlap = scenario->finding.kind == FERRY_FINDING_OVERLAP &&
+                                  scenario->operation_count <= 4 * FEW_OPERATIONS;
 
-    if (scenario->operation_count == 0 || number >= FRESH_STARTS)
+    if (scenario->operation_count == 0 ||
+        number >= (is_small_overlap ? FRESH_STARTS_FOR_OVERLAP : FRESH_STARTS))
         return FERRY_EDIT_ENDED;
     ferry_scenario_init(&defaults);
 
