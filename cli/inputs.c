@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "harness/scenario_file.h"
+#include "os/text.h"
 #include "settings/ini/settings_file.h"
 #include "settings/table.h"
 
@@ -38,7 +39,7 @@ static int apply_flags(const struct ferry_arguments *arguments, bool machine_onl
         if (argument->option->kind == FERRY_OPTION_SETTING) {
             status = ferry_settings_set(settings, name, text, origin, error);
         } else if (is_set(argument) && (!machine_only || ferry_sets_machine(text))) {
-            if (strncmp(text, "proxy.", strlen("proxy.")) == 0)
+            if (ferry_string_starts_with(text, "proxy."))
                 text += strlen("proxy.");
             status = ferry_settings_assign(settings, text, error);
         }

@@ -6,6 +6,7 @@
 
 #include "harness/scenario_keys.h"
 #include "os/memory.h"
+#include "os/text.h"
 
 static void make_small(struct ferry_config *config)
 {
@@ -140,19 +141,15 @@ struct ferry_scenario_operation *ferry_scenario_add_operation(struct ferry_scena
     return operation;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 bool ferry_scenario_has_garbage(const struct ferry_scenario *scenario)
 {
     for (uint32_t i = 0; i < scenario->order_count; i++) {
         const struct ferry_departure *departure = &scenario->order[i];
 
         /* An even number only damages a datagram, so that it is dropped. */
-        if (starts_with(departure->name, "garbled.") &&
-            (departure->number % 2 || !starts_with(departure->name, "garbled.datagram.")))
+        if (ferry_string_starts_with(departure->name, "garbled.") &&
+            (departure->number % 2 ||
+             !ferry_string_starts_with(departure->name, "garbled.datagram.")))
             return true;
     }
     return scenario->faults.garbage_ranks || scenario->faults.garbage_peers;

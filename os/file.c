@@ -1,4 +1,5 @@
 #include "os/file.h"
+#include "os/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -97,8 +98,8 @@ static bool is_stream(const char *path)
 
     if (stat(path, &about) != 0)
         return false;
-    return !S_ISREG(about.st_mode) || strncmp(path, "/dev/std", strlen("/dev/std")) == 0 ||
-           strncmp(path, "/dev/fd/", strlen("/dev/fd/")) == 0;
+    return !S_ISREG(about.st_mode) || ferry_string_starts_with(path, "/dev/std") ||
+           ferry_string_starts_with(path, "/dev/fd/");
 }
 
 int ferry_file_write(const char *path, const struct ferry_text *text, struct ferry_error *error)

@@ -185,3 +185,8 @@ bool ferry_string_copy(char *buffer, size_t size, const char *string)
     buffer[length] = '\0';
     return string[length] == '\0';
 }
+
+bool ferry_string_starts_with(const char *string, const char *prefix)
+{
+    return strncmp(string, prefix, strlen(prefix)) == 0;
+}

@@ -39,5 +39,6 @@ void ferry_text_add_markup(struct ferry_text *text, const char *string);
 
 /* Copies as much of `string` as fits in `size` bytes with its NUL. False if it was cut short. */
 bool ferry_string_copy(char *buffer, size_t size, const char *string);
+bool ferry_string_starts_with(const char *string, const char *prefix);
 
 #endif

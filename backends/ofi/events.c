@@ -89,14 +89,17 @@ static void report_datagrams(struct ofi_datagram_queue *queue, enum ferry_fabric
     }
 }
 
+static bool is_watched(const struct ofi_domain *domain)
+{
+    return domain->busy_polls < POLLS_UNTIL_UNWATCHED;
+}
+
 /* The kernel tells every set that watches a socket of each packet, whether or not anybody sleeps.
  */
 static void poll_busy_domain(struct ofi_domain *domain)
 {
-    if (!domain->unwatched && ++domain->busy_polls == POLLS_UNTIL_UNWATCHED) {
+    if (is_watched(domain) && ++domain->busy_polls == POLLS_UNTIL_UNWATCHED)
         ferry_wait_set_remove(&domain->fabric->waits, domain->descriptor);
-        domain->unwatched = true;
-    }
     ferry_ofi_read_completions(domain, OFI_READ_QUICKLY);
 }
 
@@ -150,10 +153,9 @@ static bool quieten(struct ofi_domain *domain)
 {
     struct fid *queue = &domain->cq->fid;
 
-    if (domain->unwatched &&
+    if (!is_watched(domain) &&
         ferry_wait_set_add(&domain->fabric->waits, domain->descriptor, &domain->source) < 0)
         return false;
-    domain->unwatched = false;
     domain->busy_polls = 0;
     for (int tries = 0; tries < ARM_TRIES; tries++) {
         if (fi_trywait(domain->fabric->fabric, &queue, 1) == 0)

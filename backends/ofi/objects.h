@@ -88,8 +88,7 @@ struct ofi_domain {
     int descriptor;
     struct ferry_wait_source source;
     struct ferry_list busy_link;
-    uint32_t busy_polls; /* Since it was last quiet. */
-    bool unwatched;      /* Its descriptor is out of the wait set, for as long as it is busy. */
+    uint32_t busy_polls; /* Since it was last quiet, up to the number that ends watching it. */
     struct ferry_list qps;
     uint32_t qp_count;
     uint32_t sends; /* Posted and not reported. */

@@ -205,7 +205,7 @@ uint32_t ferry_verbs_poll(struct ferry_fabric *base, struct ferry_fabric_event *
         if (ferry_list_empty(&fabric->stopped))
             break;
     }
-    if (fabric->lost && !fabric->loss_reported && output.count < capacity) {
+    if (fabric->lost && !fabric->loss_reported && ferry_events_have_room(&output)) {
         fabric->loss_reported = true;
         ferry_events_add(&output, FERRY_FABRIC_DEVICE_LOST, 0);
     }

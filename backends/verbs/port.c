@@ -38,17 +38,16 @@ static bool named(const char *name)
 }
 
 /* Its name is the administrator's choice, and older kernels give it no vendor. */
-static bool is_soft_roce(struct ibv_context *context)
+static bool is_soft_roce(struct ibv_context *context, const struct ibv_device_attr *device)
 {
     static const uint32_t soft_roce_vendor = 0xffffff;
-    struct ibv_device_attr attributes;
 
     return strncmp(ibv_get_device_name(context->device), "rxe", 3) == 0 ||
-           (ibv_query_device(context, &attributes) == 0 &&
-            attributes.vendor_id == soft_roce_vendor);
+           device->vendor_id == soft_roce_vendor;
 }
 
-static enum fit port_fit(struct ibv_context *context, uint8_t number)
+static enum fit port_fit(struct ibv_context *context, const struct ibv_device_attr *device,
+                         uint8_t number)
 {
     struct ibv_port_attr attributes;
 
@@ -59,7 +58,7 @@ static enum fit port_fit(struct ibv_context *context, uint8_t number)
         return FIT_INACTIVE;
     if (attributes.link_layer != IBV_LINK_LAYER_ETHERNET)
         return FIT_INFINIBAND;
-    return is_soft_roce(context) ? FIT_SOFT_ROCE : FIT_ROCE;
+    return is_soft_roce(context, device) ? FIT_SOFT_ROCE : FIT_ROCE;
 }
 
 static void prefer(struct choice *best, enum fit fit, struct ibv_device *device, uint8_t port)
@@ -88,7 +87,7 @@ static void consider(const struct ferry_verbs_options *options, struct ibv_devic
     prefer(best, FIT_NO_PORT, device, 0);
     for (uint32_t number = 1; number <= attributes.phys_port_cnt; number++)
         if (options->port == 0 || options->port == number)
-            prefer(best, port_fit(context, (uint8_t)number), device, (uint8_t)number);
+            prefer(best, port_fit(context, &attributes, (uint8_t)number), device, (uint8_t)number);
     if (best->device != device) {
         ibv_close_device(context);
         return;
@@ -289,7 +288,7 @@ static int describe_port(const struct ferry_verbs_options *options, struct ferry
         return ferry_fail(error, -ENODEV, "the MTU of port %u of %s is below 512: raise it",
                           port->number, name);
     port->ethernet = port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
-    port->soft_roce = is_soft_roce(port->context);
+    port->soft_roce = is_soft_roce(port->context, &port->device);
     port->service_level = (uint8_t)options->service_level;
     result = choose_gid(options, port, error);
     return result < 0 ? result : choose_partition(options, port, error);

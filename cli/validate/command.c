@@ -12,6 +12,7 @@
 #include "os/clock.h"
 #include "os/file.h"
 #include "os/memory.h"
+#include "os/text.h"
 #include "settings/value.h"
 
 #define DEADLINE_NS (30 * FERRY_SECOND)
@@ -28,7 +29,7 @@ static bool is(const struct ferry_argument *argument, const char *name)
 static bool sets_a_key(const struct ferry_argument *argument)
 {
     return is(argument, "set") && argument->text[strcspn(argument->text, ".=")] == '.' &&
-           strncmp(argument->text, "proxy.", strlen("proxy.")) != 0;
+           !ferry_string_starts_with(argument->text, "proxy.");
 }
 
 static enum ferry_exit load_settings(const struct ferry_arguments *arguments,

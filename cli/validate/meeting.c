@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "os/file.h"
+#include "os/text.h"
 
 #define FILE_HEAD "ferry-validate 1 "
 
@@ -133,8 +134,8 @@ static int read_file(struct ferry_meeting *meeting, struct ferry_error *error)
     if (file < 0)
         return ferry_fail_errno(error, "%s", meeting->file);
     const bool own = fstat(file, &facts) == 0 && facts.st_uid == geteuid();
-    const bool sound = own && read(file, line, sizeof(line) - 1) > 0 &&
-                       strncmp(line, FILE_HEAD, strlen(FILE_HEAD)) == 0;
+    const bool sound =
+        own && read(file, line, sizeof(line) - 1) > 0 && ferry_string_starts_with(line, FILE_HEAD);
 
     close(file);
     if (!sound)

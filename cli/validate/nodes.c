@@ -5,6 +5,7 @@
 #include "cli/validate/leader.h"
 #include "os/clock.h"
 #include "os/memory.h"
+#include "os/text.h"
 #include "runtime/devices.h"
 
 /* Well past the deadlines within a case. */
@@ -56,7 +57,7 @@ static void choose_addresses(struct ferry_fleet *fleet)
         struct ferry_settings *settings = &fleet->nodes[i].settings;
 
         if (settings->fabric != FERRY_USE_OFI || settings->bind_address[0] || settings->device[0] ||
-            strncmp(settings->provider, "verbs", strlen("verbs")) == 0 ||
+            ferry_string_starts_with(settings->provider, "verbs") ||
             ferry_socket_name(fleet->nodes[i].line.channel.input, true, &address) != 0)
             continue;
         ferry_string_copy(settings->bind_address, sizeof(settings->bind_address),

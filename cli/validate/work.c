@@ -11,6 +11,7 @@
 #include "harness/launch/party.h"
 #include "os/clock.h"
 #include "os/memory.h"
+#include "os/text.h"
 
 enum {
     EXIT_NOT_STARTED = 127
@@ -51,7 +52,7 @@ static void expand(const char *pattern, const struct ferry_socket_address *leade
     while (*pattern) {
         size_t i = 0;
 
-        while (i < FERRY_COUNT_OF(names) && strncmp(pattern, names[i], strlen(names[i])) != 0)
+        while (i < FERRY_COUNT_OF(names) && !ferry_string_starts_with(pattern, names[i]))
             i++;
         if (i == FERRY_COUNT_OF(names)) {
             ferry_text_add_bytes(command, pattern++, 1);

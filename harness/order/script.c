@@ -5,6 +5,7 @@
 
 #include "core/command.h"
 #include "core/view.h"
+#include "os/text.h"
 
 /* Fills in the ranks of an input from the core's view. */
 struct lookup {
@@ -55,7 +56,7 @@ static bool look_up(const struct ferry_core *core, uint32_t rank_id, uint32_t na
 
 bool ferry_departure_can_be_forced(const char *name)
 {
-    return strncmp(name, "late", strlen("late")) == 0 && !strstr(name, ".datagram.") &&
+    return ferry_string_starts_with(name, "late") && !strstr(name, ".datagram.") &&
            !strstr(name, ".drain.");
 }
 

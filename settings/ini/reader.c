@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "os/memory.h"
+#include "os/text.h"
 #include "settings/value.h"
 
 /* Fed after each heading, so that inih reports the section. */
@@ -27,11 +28,6 @@ struct feed {
     bool probing;
     bool spaced;
 };
-
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 static bool is_blank(char letter)
 {
@@ -75,7 +71,8 @@ static void tidy(struct ferry_text *text)
 
     for (const char *in = text->bytes; in < text->bytes + text->length;) {
         size_t i = *in >= ' ' && *in <= '~' ? FERRY_COUNT_OF(replacements) : 0;
-        while (i < FERRY_COUNT_OF(replacements) && !starts_with(in, replacements[i][0]))
+        while (i < FERRY_COUNT_OF(replacements) &&
+               !ferry_string_starts_with(in, replacements[i][0]))
             i++;
         if (i == FERRY_COUNT_OF(replacements)) {
             *out++ = *in++;
@@ -95,7 +92,8 @@ static int prepare(const char *name, const struct ferry_text *text, struct ferry
     uint32_t line = 1;
 
     ferry_text_add(tidied, "");
-    if (!starts_with(bytes, "\xff\xfe") && !starts_with(bytes, "\xfe\xff"))
+    if (!ferry_string_starts_with(bytes, "\xff\xfe") &&
+        !ferry_string_starts_with(bytes, "\xfe\xff"))
         ferry_text_add_bytes(tidied, bytes, text->length);
     else if (decode_utf16(text, tidied))
         return ferry_fail(error, -EINVAL, "%s: binary, or broken UTF-16; save it as UTF-8", name);

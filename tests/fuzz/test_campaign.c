@@ -193,10 +193,7 @@ static void test_an_endless_loop_is_a_finding(void **state)
 {
     struct rig *rig = *state;
 
-    rig->vice = LOOPS;
-    rig->options.runs = 2;
-    assert_int_equal(conduct(rig), 0);
-    assert_string_equal(rig->record.groups[0].checker, "endless loop");
+    expect_group(rig, LOOPS, "endless loop");
     assert_int_equal(rig->record.groups[0].count, 2);
 }
 
