@@ -24,7 +24,7 @@ if(TARGET ferry_ofi)
     add_test(NAME fabric_${name}_ofi_tcp COMMAND test_fabric_${name} ofi tcp)
     set_tests_properties(fabric_${name}_ofi_tcp PROPERTIES TIMEOUT 120 ENVIRONMENT LSAN_OPTIONS=)
   endforeach()
-  # Programs share a guest, since each boot takes seconds.
+  # Programs share a test, since by hand each test boots a guest.
   ferry_rxe_test(fabric_conformance_ofi_verbs LABELS slow
     COMMAND sh -c "\"$0\" ofi verbs && \"$1\" ofi verbs" ${conformance} ${peer})
   # Its processes are forked, which this provider is particular about.
