@@ -1,8 +1,8 @@
 # ferry_rxe_test(NAME COMMAND program argument... [TIMEOUT seconds] [LABELS label...])
 #
 # Registers a test that runs under ci/rxe, with the label `rxe`. Name a program of this build as
-# $<TARGET_FILE:target>. The build tree is writable there, so coverage data comes back. A build's tests
-# do not run beside it: a guest shares no file locks with the host. If ctest itself runs under
+# $<TARGET_FILE:target>. The build tree is writable there, so coverage data comes back. These tests
+# run alone in their build: a guest shares no file locks with the host. If ctest itself runs under
 # ci/rxe, they all use that guest.
 function(ferry_rxe_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "TIMEOUT" "COMMAND;LABELS")
