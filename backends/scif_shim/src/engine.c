@@ -99,6 +99,7 @@ static void *work(void *argument)
 {
     struct shim_engine *engine = argument;
 
+    pthread_barrier_wait(&engine->started);
     pthread_mutex_lock(engine->lock);
     while (!engine->stopping) {
         if (engine->count == 0) {
@@ -125,7 +126,7 @@ static bool start(struct shim_engine *engine)
 
     if (engine->jobs == NULL)
         engine->jobs = calloc(JOBS_MAX, sizeof(*engine->jobs));
-    if (engine->jobs == NULL)
+    if (engine->jobs == NULL || pthread_barrier_init(&engine->started, NULL, 2) != 0)
         return false;
     /* It must take none of the program's signals, only its own faults. */
     sigfillset(&others);
@@ -133,6 +134,11 @@ static bool start(struct shim_engine *engine)
     pthread_sigmask(SIG_SETMASK, &others, &before);
     engine->running = pthread_create(&engine->thread, NULL, work, engine) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    /* The lock holds off a fork until the thread has started. Starting allocates under a sanitizer,
+     * whose allocator would stay locked in the child. */
+    if (engine->running)
+        pthread_barrier_wait(&engine->started);
+    pthread_barrier_destroy(&engine->started);
     return engine->running;
 }
 

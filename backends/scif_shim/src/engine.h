@@ -24,6 +24,7 @@ struct shim_engine {
     pthread_mutex_t *lock;
     const struct shim_link *link;
     pthread_cond_t wake;
+    pthread_barrier_t started;
     pthread_t thread;
     bool running;
     bool stopping;
