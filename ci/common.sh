@@ -75,8 +75,9 @@ configure() {
 }
 
 # build PRESET [CMAKE OPTION...]
+# The compiler gives way to any tests that run beside it, which have deadlines.
 build() {
-    configure "$@" && quietly cmake --build --preset "$1" --parallel "$jobs"
+    configure "$@" && quietly nice cmake --build --preset "$1" --parallel "$jobs"
 }
 
 # Both count only when a directory is first configured.
