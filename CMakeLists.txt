@@ -7,7 +7,7 @@ option(FERRY_TESTS "Build the tests" ON)
 option(FERRY_CARD "Build only what runs on a card" OFF)
 if(FERRY_CARD)
   set(FERRY_TESTS OFF)
-  set(host_only backends/scif_shim backends/ofi sim cli)
+  set(host_only backends/scif_shim backends/ofi sim frontends/verbs tools cli)
 endif()
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -40,9 +40,13 @@ if(FERRY_TESTS)
   include(cmake/Fuzzers.cmake)
 endif()
 
+set(FERRY_CORE_LAYERS ferry_util ferry_core_api ferry_protocol ferry_link ferry_core)
+
 # In dependency order.
-foreach(directory core client os settings backends/scif_shim backends/scif backends/verbs
-                  backends/ofi runtime harness/conformance harness sim cli examples)
+foreach(directory util core/api core/protocol core/link core/proxy core/client os settings
+                  backends/scif_shim backends/scif backends/verbs backends/ofi runtime
+                  frontends/provider
+                  harness/conformance harness sim frontends/verbs tools cli examples)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${directory}/CMakeLists.txt AND NOT directory IN_LIST host_only)
     add_subdirectory(${directory})
   endif()
@@ -50,10 +54,13 @@ endforeach()
 if(FERRY_TESTS)
   add_subdirectory(tests)
 endif()
-if(TARGET ferry_program) # After the tests, which build variants of it from its plain sources.
-  ferry_optimise_together(ferry_program ferry_core ferry_client ferry_harness ferry_sim_device
-                          ferry_sim)
-  ferry_optimise_together(ferryd ferry_core)
-  ferry_optimise_together(ferry ferry_core ferry_client)
+if(TARGET ferry) # After the tests, which build variants of it from its plain sources.
+  ferry_optimise_together(ferry ${FERRY_CORE_LAYERS} ferry_client ferry_harness
+                          ferry_sim_device ferry_sim)
+  ferry_optimise_together(ferryd ${FERRY_CORE_LAYERS})
+  ferry_optimise_together(libferry ${FERRY_CORE_LAYERS} ferry_client)
+endif()
+if(FERRY_STEERING)
+  ferry_steer_by(ferry_core_api ferry_protocol ferry_link ferry_core ferry_client)
 endif()
 include(cmake/Install.cmake)

@@ -20,7 +20,7 @@ stop_jobs() {
 
 # await COMMAND...: until it succeeds, as long as the last background job lives.
 await() {
-    local deadline=$((SECONDS + 60))
+    local deadline=$((SECONDS + 240))
     until "$@"; do
         if ! kill -0 $! 2>/dev/null || ((SECONDS > deadline)); then
             die 3 "waited in vain for $*: $(cat "$scratch"/*.log)"
@@ -73,23 +73,23 @@ row_sim_speed() {
     done
 }
 
-# Sixteen rounds less eight, which leaves set-up out.
+# marginal_instructions HOSTS ROUNDS: twice so many rounds less so many, which leaves set-up out.
 marginal_instructions() {
-    local rounds counting=()
-    for rounds in 8 16; do
-        instructions $rounds $ferry run $small_writes --set "cluster.hosts=$1" \
-            --set workload.rounds=$rounds --json >"$scratch/$rounds.count" &
+    local times counting=()
+    for times in 1 2; do
+        instructions $times $ferry run $small_writes --set "cluster.hosts=$1" \
+            --set workload.rounds=$((times * $2)) --json >"$scratch/$times.count" &
         counting+=($!)
     done
     wait "${counting[0]}"
     wait "${counting[1]}"
-    jq -s '(.[2] - .[0]) / (.[3].ops.completed - .[1].ops.completed)' "$scratch"/{8,16}{.count,}
+    jq -s '(.[2] - .[0]) / (.[3].ops.completed - .[1].ops.completed)' "$scratch"/{1,2}{.count,}
 }
 
 row_sim_hosts() {
     local many few peak
-    many=$(marginal_instructions 128)
-    few=$(marginal_instructions 8)
+    many=$(marginal_instructions 128 8)
+    few=$(marginal_instructions 8 200) # Too long to be audited, like the other.
     peak=$(peak_mebibytes $ferry run $small_writes --set cluster.hosts=128 --set workload.rounds=16)
     printf '%s\n' "sim-hosts $many $few" "sim-hosts-memory $peak"
 }
@@ -202,6 +202,20 @@ row_rxe_host() {
     alternate rxe-host rxe_bandwidth perftest_bandwidth host-host ib_write_bw
 }
 
+# The same command in the guest and under `ferry exec`.
+row_exec() {
+    local turn adapter=(-d sim0)
+    [[ -v FERRY_EXEC_DIRECTORY ]] || adapter=(-d "$(rxe_device)" -x 1)
+    for ((turn = 0; turn < repeats; turn++)); do
+        serve_and_ask ib_write_bw "${adapter[@]}" -F -s $mebibyte -n 256 -t 16 |
+            awk -v size=$mebibyte '$1 == size { print "exec", $4 }'
+    done
+}
+
+exec_bandwidth() {
+    on_loopback $ferry exec -- ci/bench --samples --repeats 1 exec </dev/null | cut -d' ' -f2
+}
+
 rxe_latency() {
     $ferry bench latency --device "$(rxe_device)" --route host-host --size 8 --iterations 5000 \
         --json | jq '.tables[0].rows[0].median_us'
@@ -219,9 +233,14 @@ tcp_bandwidth() {
     bandwidth "$1" --provider tcp --iterations 4000 --window 32
 }
 
+# ucx COLUMN TEST SIZE ITERATIONS OPTION...
+ucx() {
+    UCX_TLS=tcp UCX_NET_DEVICES=lo serve_and_ask ucx_perftest -f -t "$2" -s "$3" -n "${@:4}" |
+        awk -v column="$1" -v iterations="$4" '$1 == iterations { print $column }'
+}
+
 ucx_bandwidth() {
-    UCX_TLS=tcp UCX_NET_DEVICES=lo serve_and_ask ucx_perftest -t tag_bw -s $mebibyte -n 4000 -w 16 \
-        -O 32 -f | awk '$1 == 4000 { print $6 }'
+    ucx 6 tag_bw $mebibyte 4000 -w 16 -O 32
 }
 
 row_tcp_host() {
@@ -230,6 +249,40 @@ row_tcp_host() {
 
 row_tcp_far() {
     alternate tcp-far tcp_bandwidth ucx_bandwidth far-far
+}
+
+tcp_rate() {
+    $ferry bench bandwidth --provider tcp --route "$1" --size 8 --iterations 200000 --window 32 \
+        --json | jq '.tables[0].rows[0].ops_per_s'
+}
+
+ucx_rate() {
+    ucx 8 tag_bw 8 200000 -w 16 -O 32
+}
+
+row_tcp_rate_host() {
+    alternate tcp-rate-host tcp_rate ucx_rate host-host
+}
+
+row_tcp_rate_far() {
+    alternate tcp-rate-far tcp_rate ucx_rate far-far
+}
+
+tcp_latency() {
+    $ferry bench latency --provider tcp --route "$1" --size 8 --iterations 20000 --json |
+        jq '.tables[0].rows[0].median_us'
+}
+
+ucx_latency() {
+    ucx 2 tag_lat 8 20000 -w 16
+}
+
+row_tcp_latency_host() {
+    alternate tcp-latency-host tcp_latency ucx_latency host-host
+}
+
+row_tcp_latency_far() {
+    alternate tcp-latency-far tcp_latency ucx_latency far-far
 }
 
 copy_by_shim() {
@@ -266,15 +319,20 @@ idle_percent() {
     calculate "($(running_ns "$1") - $before) / 2e9 * 100"
 }
 
-# with_connections COUNT OPTION...: sets `daemon` to a fresh ferryd that has so many.
-with_connections() {
+# start_pair OPTION...: starts two fresh ferryds, and sets `daemon` to the second.
+start_pair() {
     stop_jobs
-    start_ferryd 2001 "${@:2}"
-    start_ferryd 2002 "${@:2}"
+    start_ferryd 2001 "$@"
+    start_ferryd 2002 "$@"
     daemon=$!
+}
+
+# with_connections COUNT RANKS OPTION...: the ranks of each ferryd have so many in all.
+with_connections() {
+    start_pair "${@:3}"
     rm -f "$scratch/hold" "$scratch/ranks.log"
     mkfifo "$scratch/hold"
-    FERRY_BUS=shim FERRY_SCIF_NODE=1 $probe connections 2001 2002 "$1" <>"$scratch/hold" \
+    FERRY_BUS=shim FERRY_SCIF_NODE=1 $probe connections 2001 2002 "$1" "$2" <>"$scratch/hold" \
         >"$scratch/ranks.log" 2>&1 &
     await grep -qs ready "$scratch/ranks.log"
 }
@@ -282,16 +340,16 @@ with_connections() {
 # resident_memory ROW CONNECTIONS OPTION...
 resident_memory() {
     local one many
-    with_connections 1 "${@:3}"
+    with_connections 1 1 "${@:3}"
     one=$(beyond_pools "$daemon")
-    with_connections "${@:2}"
+    with_connections "$2" 1 "${@:3}"
     many=$(beyond_pools "$daemon")
     echo "$1-base $(calculate "$one / 1024")"
     echo "$1-each $(calculate "($many - $one) / ($2 - 1)")"
 }
 
 row_rxe_ferryd() {
-    resident_memory rxe-ferryd 32 --device "$(rxe_device)"
+    resident_memory rxe-ferryd 256 --device "$(rxe_device)"
     stop_jobs
 }
 
@@ -304,9 +362,28 @@ sample_idling() {
 }
 
 row_ferryd() {
-    resident_memory ferryd 256 --provider tcp
-    sample_idling ferryd-idle-256
-    with_connections 1 --provider tcp
+    resident_memory ferryd 4096 --provider tcp
+    sample_idling ferryd-idle-4096
+    with_connections 1 1 --provider tcp
     sample_idling ferryd-idle
+    stop_jobs
+}
+
+queue_pairs() {
+    $ferry stat --set scif_port=2002 device.queue_pairs
+}
+
+row_links() {
+    local turn many one segments
+    with_connections 60 60 --provider tcp
+    many=$(queue_pairs)
+    with_connections 1 1 --provider tcp
+    one=$(queue_pairs)
+    echo "links-qps $many $one"
+    start_pair --provider tcp
+    for ((turn = 0; turn < repeats; turn++)); do
+        segments=$(FERRY_BUS=shim FERRY_SCIF_NODE=1 $probe turns 2001 2002 8)
+        echo "links-turns $segments"
+    done
     stop_jobs
 }

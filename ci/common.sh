@@ -63,7 +63,7 @@ install_packages() {
 forget_settings() {
     local name
     for name in "${!FERRY_@}"; do
-        [[ $name == FERRY_RXE_* ]] || unset "$name"
+        [[ $name == FERRY_RXE_* || $name == FERRY_EXEC_* ]] || unset "$name"
     done
 }
 

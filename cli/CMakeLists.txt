@@ -1,25 +1,31 @@
 # What ferry and ferryd share.
-ferry_layer(cli SOURCES command.c inputs.c manual.c page.c places.c USES ferry_scenario_file)
-ferry_layer(stat_client SOURCES stat_client.c stat_tree.c USES ferry_cli ferry_output)
-add_subdirectory(validate)
+ferry_layer(cli SOURCES command.c inputs.c manual.c page.c USES ferry_scenario_file)
 
-add_executable(ferry_program
+add_executable(ferry
   bench.c
   commands.c
   config.c
   doctor.c
+  exec.c
   fuzz.c
+  fuzz_aim.c
   fuzz_output.c
-  help.c
   hunt.c
   main.c
+  mpirun.c
+  progress_line.c
   reference.c
   report.c
   run.c
   shrink.c
   stat.c
+  validate.c
+  validate_mpi.c
 )
-set_target_properties(ferry_program PROPERTIES OUTPUT_NAME ferry)
-target_link_libraries(ferry_program PRIVATE ferry_cli ferry_validate ferry_doctor ferry_output ferry_fuzz ferry_report ferry_sim_bench)
+target_link_libraries(ferry PRIVATE ferry_cli ferry_mpirun ferry_validate ferry_doctor ferry_exec ferry_output ferry_fuzz ferry_report ferry_bench)
 
-add_subdirectory(ferryd)
+# The tests link the same object a second time.
+add_library(ferryd_objects OBJECT ferryd.c)
+target_link_libraries(ferryd_objects PUBLIC ferry_cli ferry_daemon ferry_launch)
+add_executable(ferryd)
+target_link_libraries(ferryd PRIVATE ferryd_objects)

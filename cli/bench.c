@@ -5,15 +5,18 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
-#include "core/bytes.h"
-#include "harness/bench/table.h"
 #include "os/build.h"
 #include "os/clock.h"
 #include "os/memory.h"
 #include "settings/value.h"
-#include "sim/bench/simulated.h"
+#include "tools/bench/simulated.h"
+#include "tools/bench/table.h"
+#include "tools/validate/agent.h"
+#include "tools/validate/bench_nodes.h"
+#include "util/bytes.h"
 
 #define DEFAULT_DURATION_NS (200 * FERRY_MILLISECOND)
+#define DEADLINE_NS (30 * FERRY_SECOND)
 
 enum {
     ROLES = FERRY_ROLE_HOST + 1,
@@ -27,6 +30,7 @@ struct request {
     struct ferry_bench_plan plan;
     bool tests[FERRY_BENCH_TEST_COUNT];
     bool routes[ROLES][ROLES];
+    struct ferry_leader *nodes; /* NULL on one machine. */
 };
 
 /* The index of `word`, or -EINVAL. */
@@ -177,7 +181,8 @@ static enum ferry_exit measure(const struct request *request, struct ferry_bench
                                json_t *tables, struct ferry_error *error)
 {
     const enum ferry_exit status =
-        request->settings.fabric == FERRY_USE_SIM
+        request->nodes ? ferry_bench_nodes_measure(request->nodes, table, error)
+        : request->settings.fabric == FERRY_USE_SIM
             ? ferry_bench_simulate(&request->settings.core, &request->device, table, error)
             : ferry_bench_processes(&request->settings, table, error);
     struct ferry_text text = {0};
@@ -220,11 +225,99 @@ static enum ferry_exit measure_all(const struct request *request, json_t *tables
     return status;
 }
 
+static enum ferry_exit print_all(const struct ferry_arguments *arguments,
+                                 const struct request *request)
+{
+    const struct ferry_node_set_node *nodes =
+        request->nodes ? request->nodes->node_set.nodes : NULL;
+    const bool json = ferry_argument_given(arguments, "json");
+    json_t *tables = json ? json_array() : NULL;
+    struct ferry_error error;
+
+    if (json && !tables)
+        return ferry_command_fail(arguments, FERRY_EXIT_UNAVAILABLE, "out of memory");
+    if (nodes && !json)
+        printf("From %s to %s\n", nodes[0].name, nodes[1].name);
+    (void)fflush(stdout);
+
+    const enum ferry_exit status = measure_all(request, tables, &error);
+    if (status != FERRY_EXIT_PASS) {
+        json_decref(tables);
+        return ferry_command_fail(arguments, status, "%s", error.message);
+    }
+    if (!json)
+        return FERRY_EXIT_PASS;
+
+    json_t *whole = json_pack("{si ss so}", "format", FERRY_BENCH_FORMAT, "build", ferry_build_id,
+                              "tables", tables);
+    if (nodes)
+        json_object_set_new(
+            whole, "nodes",
+            json_pack("[oo]", ferry_json_string(nodes[0].host), ferry_json_string(nodes[1].host)));
+    return ferry_json_print(whole)
+               ? ferry_command_fail(arguments, FERRY_EXIT_UNAVAILABLE, "out of memory")
+               : FERRY_EXIT_PASS;
+}
+
+static int read_meeting(const struct ferry_arguments *arguments, const struct request *request,
+                        struct ferry_validation *meeting, struct ferry_error *error)
+{
+    const char *address = ferry_argument_text(arguments, "address");
+
+    *meeting = (struct ferry_validation){
+        .settings = request->settings,
+        .directory = ferry_argument_text(arguments, "meet"),
+        .deadline_ns = ferry_argument_number(arguments, "deadline", DEADLINE_NS),
+        .benches = true,
+    };
+    if (request->settings.fabric == FERRY_USE_SIM)
+        return ferry_fail(error, -EINVAL,
+                          "two nodes need a real fabric: give --fabric or --provider");
+    if (request->plan.route.same_host)
+        return ferry_fail(error, -EINVAL, "--same-host does not go with two nodes");
+    if (address && meeting->directory)
+        return ferry_fail(error, -EINVAL, "give --meet or --address, not both");
+    if (address && ferry_socket_parse(address, &meeting->address, error))
+        return ferry_fail_within(error, -EINVAL, "--address");
+    if (ferry_seat_find(ferry_argument_text(arguments, "node"), &meeting->seat, error))
+        return -EINVAL;
+    if (meeting->seat.size != 2)
+        return ferry_fail(error, -EINVAL,
+                          "it takes two nodes, not %u: start it with srun -N 2 or mpirun -n 2, or "
+                          "with --node 0/2 and --node 1/2",
+                          meeting->seat.size);
+    return ferry_rendezvous_check(meeting, error);
+}
+
+static enum ferry_exit bench_two_nodes(const struct ferry_arguments *arguments,
+                                       struct request *request)
+{
+    struct ferry_validation meeting;
+    struct ferry_leader leader;
+    struct ferry_error error;
+
+    if (read_meeting(arguments, request, &meeting, &error))
+        return ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "%s", error.message);
+    ferry_catch_interruptions();
+    if (meeting.seat.node != 0)
+        return ferry_agent_serve(&meeting, NULL);
+
+    enum ferry_exit status = ferry_bench_nodes_open(&leader, &meeting, &error);
+
+    request->nodes = &leader;
+    status = status == FERRY_EXIT_PASS ? print_all(arguments, request)
+                                       : ferry_command_fail(arguments, status, "%s", error.message);
+    request->nodes = NULL;
+    (void)fflush(stdout);
+    ferry_node_set_close(&leader.node_set, status);
+    return status;
+}
+
 static enum ferry_exit bench(const struct ferry_arguments *arguments)
 {
     struct request request = {.plan = {.size_count = 0}};
     struct ferry_error error;
-    enum ferry_exit status = ferry_load_settings(arguments, NULL, &request.settings);
+    const enum ferry_exit status = ferry_load_settings(arguments, NULL, &request.settings);
 
     if (status != FERRY_EXIT_PASS)
         return status;
@@ -232,20 +325,13 @@ static enum ferry_exit bench(const struct ferry_arguments *arguments)
         read_tests(arguments, &request, &error) || read_routes(arguments, &request, &error) ||
         read_work(arguments, &request, &error) || read_model(arguments, &request, &error))
         return ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "%s", error.message);
-
-    const bool json = ferry_argument_given(arguments, "json");
-    json_t *tables = json ? json_array() : NULL;
-    if (json && !tables)
-        return ferry_command_fail(arguments, FERRY_EXIT_UNAVAILABLE, "out of memory");
-    status = measure_all(&request, tables, &error);
-    if (status != FERRY_EXIT_PASS) {
-        json_decref(tables);
-        return ferry_command_fail(arguments, status, "%s", error.message);
-    }
-    if (json && ferry_json_print(json_pack("{si ss so}", "format", FERRY_BENCH_FORMAT, "build",
-                                           ferry_build_id, "tables", tables)))
-        return ferry_command_fail(arguments, FERRY_EXIT_UNAVAILABLE, "out of memory");
-    return FERRY_EXIT_PASS;
+    if (ferry_argument_given(arguments, "meet") || ferry_argument_given(arguments, "address") ||
+        ferry_argument_given(arguments, "node"))
+        return bench_two_nodes(arguments, &request);
+    if (ferry_argument_given(arguments, "deadline"))
+        return ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT,
+                                  "--deadline goes with --meet, --address or --node");
+    return print_all(arguments, &request);
 }
 
 /* clang-format off */
@@ -265,6 +351,14 @@ static const struct ferry_option options[] = {
     {.name = "window", .value = "N", .kind = FERRY_OPTION_COUNT,
      .least = 1, .most = FERRY_WINDOW_MAX,
      .help = "operations in flight, for bandwidth (default 32)"},
+    {.name = "meet", .value = "DIR", .kind = FERRY_OPTION_TEXT,
+     .help = "measure from node 0 to node 1, which meet in this shared directory"},
+    {.name = "address", .value = "HOST:PORT", .kind = FERRY_OPTION_TEXT,
+     .help = "or at this address of node 0, with a secret in FERRY_JOB_KEY"},
+    {.name = "node", .value = "I/2", .kind = FERRY_OPTION_TEXT,
+     .help = "be node 0 or 1, whatever a launcher says"},
+    {.name = "deadline", .value = "TIME", .kind = FERRY_OPTION_DURATION, .least = FERRY_SECOND,
+     .most = FERRY_TIMEOUT_MAX_NS, .help = "for the other node to come, and to answer (default 30s)"},
     {.name = "link-bandwidth", .value = "RATE", .kind = FERRY_OPTION_TEXT,
      .help = "of the simulated fabric, such as 56Gbit/s"},
     {.name = "link-latency", .value = "TIME", .kind = FERRY_OPTION_TEXT,
@@ -280,21 +374,23 @@ static const struct ferry_option options[] = {
 };
 /* clang-format on */
 
-const struct ferry_command ferry_bench_command = {
+const struct ferry_cli_command ferry_bench_command = {
     .name = "ferry bench",
     .operands = "[latency] [bandwidth]",
     .summary = "measure latency, bandwidth and message rate",
     .description =
         "Measures one operation between two ranks, by size and route. It runs in the simulator, "
         "and gives virtual time, unless a real fabric is asked for: then the ranks, which use "
-        "libferry, and their proxies, which run ferryd's loop, are processes of this machine.\n"
+        "libferry, and their proxies, which run ferryd's loop, are processes of this machine. With "
+        "--meet, --address or --node they are on two nodes, which meet as in ferry validate.\n"
         "On a real fabric, the latency of a write or send is half a ping-pong, as in perftest. "
         "That of a read or atomic, and all in the simulator, runs from post to completion. "
         "Bandwidth runs from the first post to the last completion. The bytes are checked after "
         "each size, and a wrong byte or a failed operation exits with 1.",
     .examples = "ferry bench bandwidth --size 4K..4M --set segment_size=64K\n"
                 "ferry bench --fabric ofi --provider tcp --route far-far --route host-host\n"
-                "ferry bench latency --fabric verbs --op send --size 8 --json",
+                "ferry bench latency --fabric verbs --op send --size 8 --json\n"
+                "srun -N 2 ferry bench --fabric verbs --meet /scratch/ferry",
     .options = options,
     .operands_most = FERRY_BENCH_TEST_COUNT,
     .run = bench,

@@ -72,8 +72,9 @@ void ferry_command_note(const struct ferry_arguments *arguments, const struct fe
 
 /* By its name, or if that is NULL by its letter. Unlike getopt_long it takes no abbreviations,
  * which a later option could make ambiguous in somebody's script. */
-static const struct ferry_option *find_option(const struct ferry_command *command, const char *name,
-                                              char letter, struct ferry_nearest *nearest)
+static const struct ferry_option *find_option(const struct ferry_cli_command *command,
+                                              const char *name, char letter,
+                                              struct ferry_nearest *nearest)
 {
     const struct ferry_option *const lists[] = {command->options, implied_options};
 
@@ -170,6 +171,17 @@ static int parse_letters(struct ferry_arguments *arguments, const char *word, ch
     return 0;
 }
 
+static bool is_own_word(const struct ferry_cli_command *command, const char *word)
+{
+    char name[64];
+    struct ferry_nearest nearest = {.typed = name};
+
+    if (strncmp(word, "--", 2) != 0)
+        return false;
+    snprintf(name, sizeof(name), "%.*s", (int)strcspn(word + 2, "="), word + 2);
+    return !word[2] || find_option(command, name, 0, &nearest);
+}
+
 static int parse(struct ferry_arguments *arguments, char **rest, struct ferry_error *error)
 {
     bool options_ended = false;
@@ -177,6 +189,8 @@ static int parse(struct ferry_arguments *arguments, char **rest, struct ferry_er
 
     while (*rest && !status) {
         char *word = *rest++;
+        options_ended |= arguments->command->passes_on && !is_own_word(arguments->command, word);
+        options_ended |= arguments->command->runs_command && arguments->operand_count;
         if (options_ended || word[0] != '-' || !word[1])
             arguments->operands[arguments->operand_count++] = word;
         else if (strcmp(word, "--") == 0)
@@ -191,7 +205,7 @@ static int parse(struct ferry_arguments *arguments, char **rest, struct ferry_er
 
 static int check_operands(const struct ferry_arguments *arguments, struct ferry_error *error)
 {
-    const struct ferry_command *command = arguments->command;
+    const struct ferry_cli_command *command = arguments->command;
 
     if (arguments->operand_count < command->operands_least)
         return ferry_fail(error, -EINVAL, "expected %s", command->operands);
@@ -225,7 +239,7 @@ static enum ferry_exit parse_and_run(struct ferry_arguments *arguments, char **a
     return arguments->command->run(arguments);
 }
 
-enum ferry_exit ferry_command_main(const struct ferry_command *command, int argc, char **argv)
+enum ferry_exit ferry_command_main(const struct ferry_cli_command *command, int argc, char **argv)
 {
     struct ferry_arguments arguments = {.command = command};
     enum ferry_exit status = FERRY_EXIT_UNAVAILABLE;

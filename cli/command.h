@@ -1,5 +1,5 @@
 /* A command is data: its options drive parsing, --help and its manual page. To add one, define a
- * struct ferry_command in a file of its own, and list it in commands.c and CMakeLists.txt. */
+ * struct ferry_cli_command in a file of its own, and list it in commands.c and CMakeLists.txt. */
 #ifndef FERRY_CLI_COMMAND_H
 #define FERRY_CLI_COMMAND_H
 
@@ -33,7 +33,7 @@ struct ferry_arguments;
 
 #define FERRY_OPERANDS_ANY UINT32_MAX
 
-struct ferry_command {
+struct ferry_cli_command {
     const char *name;        /* As typed: "ferry run", "ferryd". */
     const char *operands;    /* For help: "SCENARIO", "[DIR...]"; or NULL. */
     const char *summary;     /* One phrase. */
@@ -43,6 +43,8 @@ struct ferry_command {
         *options; /* Ends with a zeroed one. --help and --version are implied. */
     uint32_t operands_least;
     uint32_t operands_most;
+    bool passes_on;    /* Its options end at the first word that is not one of its long ones. */
+    bool runs_command; /* Its options end at the first operand. */
     enum ferry_exit (*run)(const struct ferry_arguments *arguments);
 };
 
@@ -54,7 +56,7 @@ struct ferry_argument {
 
 /* Checked against the command, and valid while it runs. */
 struct ferry_arguments {
-    const struct ferry_command *command;
+    const struct ferry_cli_command *command;
     struct ferry_argument *given; /* In the order of the command line. */
     uint32_t given_count;
     char **operands;
@@ -70,7 +72,7 @@ uint64_t ferry_argument_number(const struct ferry_arguments *arguments, const ch
 
 /* Parses argv[1] onwards; answers --help and --version; refuses bad arguments; or else runs the
  * command. Then makes sure that standard output was written. */
-enum ferry_exit ferry_command_main(const struct ferry_command *command, int argc, char **argv);
+enum ferry_exit ferry_command_main(const struct ferry_cli_command *command, int argc, char **argv);
 
 /* Prints "ferry run: MESSAGE" on standard error, and returns `status`. */
 enum ferry_exit ferry_command_fail(const struct ferry_arguments *arguments, enum ferry_exit status,

@@ -72,7 +72,7 @@ static bool is_scenario(const char *path)
     struct ferry_settings scratch;
 
     ferry_settings_init(&scratch);
-    return path && ferry_file_same(path, path) &&
+    return path && ferry_file_is_regular(path) &&
            ferry_settings_read_file(&scratch, path, NULL, NULL) == -ENOTSUP;
 }
 
@@ -110,7 +110,7 @@ static const struct ferry_option options[] = {
     {0},
 };
 
-const struct ferry_command ferry_config_command = {
+const struct ferry_cli_command ferry_config_command = {
     .name = "ferry config",
     .operands = "[FILE]",
     .summary = "print every setting in force, and where it came from",

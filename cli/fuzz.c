@@ -8,14 +8,20 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/fuzz_aim.h"
 #include "cli/fuzz_output.h"
 #include "cli/hunt.h"
 #include "cli/inputs.h"
+#include "os/file.h"
 #include "os/memory.h"
-#include "settings/table.h"
+#include "util/bytes.h"
 
 #define TIME_DEFAULT_NS (30 * FERRY_SECOND)
 #define YEAR_NS (365 * (86400 * FERRY_SECOND))
+/* For one drawn run. The same on every machine that has it, so that their campaigns are the same.
+ */
+#define RESIDENT_MAX (UINT64_C(1) << 30)
+#define MAPPED_MAX (UINT64_C(10) << 30)
 
 static bool parse_count(const char *text, uint64_t *count)
 {
@@ -113,24 +119,6 @@ static int choose_until(const char *text, struct ferry_campaign_options *options
     return 0;
 }
 
-/* A drawn scenario would silently ignore them. */
-static int refuse_scenario_keys(const struct ferry_arguments *arguments, struct ferry_error *error)
-{
-    for (uint32_t i = 0; i < arguments->given_count && !arguments->operand_count; i++) {
-        const char *text = arguments->given[i].text;
-        char name[FERRY_NAME_SIZE];
-
-        snprintf(name, sizeof(name), "%.*s", (int)strcspn(text, "="), text);
-        if (strcmp(arguments->given[i].option->name, "set") == 0 &&
-            (strchr(name, '.') ||
-             ferry_field_find(ferry_core_settings_table(), ferry_trim(name), NULL))) {
-            return ferry_fail(error, -EINVAL,
-                              "--set %s needs a SCENARIO: without one, every key is drawn", text);
-        }
-    }
-    return 0;
-}
-
 /* Without --out, a campaign never resumes another, and leaves nothing unless it finds something. */
 static void choose_directory(const char *given, struct ferry_campaign_options *options, char *name,
                              size_t size)
@@ -152,22 +140,26 @@ static void choose_directory(const char *given, struct ferry_campaign_options *o
 static int read_options(const struct ferry_arguments *arguments,
                         struct ferry_campaign_options *options, struct ferry_error *error)
 {
+    const char *junit = ferry_argument_text(arguments, "junit");
+
     options->seed_chosen = ferry_argument_given(arguments, "seed");
     options->seed = ferry_argument_number(arguments, "seed", ferry_random_fresh() >> 32);
     options->runs = ferry_argument_number(arguments, "runs", 0);
     options->shrink_ns = ferry_argument_number(arguments, "shrink-time", FERRY_SHRINK_DEFAULT_NS);
-    options->time_ns =
-        ferry_argument_number(arguments, "time", options->runs ? 0 : TIME_DEFAULT_NS);
+    options->cpu_ns = ferry_argument_number(arguments, "cpu-time", 0);
+    options->time_ns = ferry_argument_number(
+        arguments, "time", options->runs || options->cpu_ns ? 0 : TIME_DEFAULT_NS);
     return choose_jobs(ferry_argument_text(arguments, "jobs"), options, error) ||
            choose_shard(ferry_argument_text(arguments, "shard"), options, error) ||
            choose_until(ferry_argument_text(arguments, "until"), options, error) ||
-           refuse_scenario_keys(arguments, error);
+           (junit && ferry_file_check_writable(junit, error));
 }
 
 static enum ferry_exit conduct(const struct ferry_arguments *arguments,
                                struct ferry_campaign_options *options)
 {
     static struct ferry_record record;
+    const char *junit = ferry_argument_text(arguments, "junit");
     struct ferry_fuzz_output output;
     struct ferry_error error;
     bool unavailable;
@@ -186,7 +178,23 @@ static enum ferry_exit conduct(const struct ferry_arguments *arguments,
     }
     if (ferry_fuzz_output_summary(&output, &record))
         return ferry_command_fail(arguments, FERRY_EXIT_UNAVAILABLE, "out of memory");
-    return record.group_count ? FERRY_EXIT_FINDING : FERRY_EXIT_PASS;
+    if (junit && ferry_fuzz_output_junit(&output, &record, junit, &error))
+        return ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "%s", error.message);
+    if (record.group_count)
+        return FERRY_EXIT_FINDING;
+    if (!ferry_record_gap(&record))
+        return FERRY_EXIT_PASS;
+    return record.finished && !options->runner->real ? FERRY_EXIT_BAD_INPUT
+                                                     : FERRY_EXIT_UNAVAILABLE;
+}
+
+static int check_aim(const struct ferry_aim *aim, struct ferry_error *error)
+{
+    const struct ferry_draw_request request = {.cost_ns = FERRY_SECOND};
+    struct ferry_random random = {0};
+    struct ferry_recipe recipe;
+
+    return ferry_recipe_draw(aim, &request, &random, &recipe, error);
 }
 
 static enum ferry_exit run(const struct ferry_arguments *arguments)
@@ -202,16 +210,24 @@ static enum ferry_exit run(const struct ferry_arguments *arguments)
         return ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "%s", error.message);
     choose_directory(ferry_argument_text(arguments, "out"), &options, directory, sizeof(directory));
 
-    enum ferry_exit status = ferry_load_scenario(arguments, path, &scenario, &chosen.settings);
+    enum ferry_exit status = ferry_load_aim(arguments, &scenario, &chosen.settings, &options.aim);
     if (status != FERRY_EXIT_PASS)
         return status;
     ferry_choose_runner(arguments, &chosen);
     options.runner = &chosen.runner;
-    options.scenario = path ? &scenario : NULL;
+    options.aim.real = chosen.runner.real;
+    options.aim.memory.resident = ferry_memory_available() / options.jobs;
+    options.aim.memory.mapped = ferry_address_space_limit() / 2;
+    if (!options.aim.base) {
+        options.aim.memory.resident = ferry_min64(options.aim.memory.resident / 2, RESIDENT_MAX);
+        options.aim.memory.mapped = ferry_min64(options.aim.memory.mapped, MAPPED_MAX);
+    }
     if (path &&
         ferry_scenario_check_memory(&scenario, ferry_memory_available() / options.jobs, &error)) {
         status = ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "%s, in each of %u jobs, %s",
                                     path, options.jobs, error.message);
+    } else if (check_aim(&options.aim, &error)) {
+        status = ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "%s", error.message);
     } else {
         status = conduct(arguments, &options);
     }
@@ -226,7 +242,13 @@ static const struct ferry_option options[] = {
      .kind = FERRY_OPTION_DURATION,
      .least = FERRY_MILLISECOND,
      .most = YEAR_NS,
-     .help = "stop after this long (30s, unless --runs is given)"},
+     .help = "stop after this long (30s, unless another limit is given)"},
+    {.name = "cpu-time",
+     .value = "TIME",
+     .kind = FERRY_OPTION_DURATION,
+     .least = FERRY_MILLISECOND,
+     .most = YEAR_NS,
+     .help = "stop each job after this much processor time in the simulator"},
     {.name = "runs",
      .value = "N",
      .kind = FERRY_OPTION_COUNT,
@@ -250,31 +272,50 @@ static const struct ferry_option options[] = {
     {.name = "out",
      .value = "DIR",
      .kind = FERRY_OPTION_TEXT,
-     .help = "keep the campaign here, and resume one that is there"},
+     .help = "keep the campaign and its corpus here, and build on what is there"},
     {.name = "shrink-time",
      .value = "TIME",
      .kind = FERRY_OPTION_DURATION,
      .most = YEAR_NS,
-     .help = "the most to spend on shrinking one finding (8s)"},
+     .help = "the most processor time for shrinking one finding (8s)"},
     FERRY_BACKEND_OPTIONS,
-    FERRY_SET_KEY_OPTION,
+    {.name = "config",
+     .value = "FILE",
+     .kind = FERRY_OPTION_TEXT,
+     .help = "hold the settings that this file gives, which may be an mpxyd.conf"},
+    {.name = "set",
+     .value = "SECTION.KEY=VALUE",
+     .kind = FERRY_OPTION_LIST,
+     .help = "hold a key at this value; may be repeated"},
+    {.name = "vary",
+     .value = "KEY,...",
+     .kind = FERRY_OPTION_LIST,
+     .help = "draw these keys, or whole sections, of the SCENARIO"},
+    {.name = "junit",
+     .value = "FILE",
+     .kind = FERRY_OPTION_TEXT,
+     .help = "write the verdict as JUnit XML"},
     FERRY_JSON_OPTION,
     {0},
 };
 
-const struct ferry_command ferry_fuzz_command = {
+const struct ferry_cli_command ferry_fuzz_command = {
     .name = "ferry fuzz",
     .operands = "[SCENARIO]",
     .summary = "hunt for findings, and shrink them",
     .description =
-        "Runs the scenario with seed after seed or, given none, draws scenarios of its own and "
-        "mutates those that reach rare paths. Findings are grouped by kind and checker. Three of "
-        "each group are shrunk and kept as scenarios, and the rest are counted.\n"
+        "Given no scenario, draws every key over its whole range, but for those that --config, "
+        "--set and FERRY_* hold, and mutates the scenarios that reach rare paths. Given one, runs "
+        "it with seed after seed, and draws only the keys of --vary. Findings are grouped by kind, "
+        "checker and cause. Three of each group are shrunk and kept as scenarios, and the rest are "
+        "counted.\n"
         "A campaign that is killed loses nothing from its --out directory, and the same command "
         "resumes it. Without --out, findings go to ferry-findings/SEED. Shards may share a "
         "directory, and --runs and --time are each shard's own.",
     .examples = "ferry fuzz --time 60s --jobs all\n"
                 "ferry fuzz scenarios/crashes.ini --runs 1000 --seed 1\n"
+                "ferry fuzz --config /etc/ferry.conf --set cluster.hosts=4\n"
+                "ferry fuzz scenarios/incast.ini --vary pool_size,segment_size,faults\n"
                 "ferry fuzz --time 8h --seed 7 --shard 2/16 --out campaign\n"
                 "ferry fuzz --fabric verbs --time 5m",
     .options = options,

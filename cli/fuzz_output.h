@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "sim/fuzz/campaign.h"
+#include "tools/fuzz/campaign.h"
 
 struct ferry_fuzz_output {
     struct ferry_campaign_listener listener;
@@ -21,5 +21,10 @@ void ferry_fuzz_output_clear(const struct ferry_fuzz_output *output);
 /* Returns 0 or -ENOMEM. */
 int ferry_fuzz_output_summary(const struct ferry_fuzz_output *output,
                               const struct ferry_record *record);
+
+/* One case for the campaign, and one for each group of findings. */
+int ferry_fuzz_output_junit(const struct ferry_fuzz_output *output,
+                            const struct ferry_record *record, const char *path,
+                            struct ferry_error *error);
 
 #endif

@@ -2,8 +2,9 @@
 
 #include <string.h>
 
+#include "runtime/devices.h"
 #include "settings/table.h"
-#include "sim/fuzz/replay.h"
+#include "tools/run/replay.h"
 
 static volatile sig_atomic_t interrupted;
 
@@ -14,14 +15,14 @@ static int run_processes(const struct ferry_runner *runner, const struct ferry_s
     const struct ferry_chosen_runner *chosen = (const struct ferry_chosen_runner *)runner;
 
     (void)options;
-    return ferry_replay_launch(&chosen->settings, scenario, result, error);
+    return ferry_replay_launch(&chosen->settings, scenario, NULL, result, error);
 }
 
 void ferry_choose_runner(const struct ferry_arguments *arguments,
                          struct ferry_chosen_runner *chosen)
 {
     const struct ferry_field_table table = ferry_settings_table();
-    const char *fabric = chosen->settings.fabric == FERRY_USE_OFI ? "ofi" : "verbs";
+    const char *fabric = ferry_fabric_name_of(&chosen->settings);
     struct ferry_text *flags = &chosen->flags;
 
     memset(flags, 0, sizeof(*flags));

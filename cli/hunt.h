@@ -7,7 +7,7 @@
 #include "cli/command.h"
 #include "os/clock.h"
 #include "settings/settings.h"
-#include "sim/fuzz/trial.h"
+#include "tools/run/trial.h"
 
 #define FERRY_SHRINK_DEFAULT_NS (8 * FERRY_SECOND)
 

@@ -18,7 +18,7 @@ int main(int argc, char **argv)
         return (int)ferry_command_main(&ferry_help_command, argc, argv);
 
     const bool help = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0;
-    const struct ferry_command *command = ferry_command_find(help ? "help" : argv[1], &error);
+    const struct ferry_cli_command *command = ferry_command_find(help ? "help" : argv[1], &error);
     if (!command) {
         fprintf(stderr, "ferry: %s\n", error.message);
         return FERRY_EXIT_BAD_INPUT;

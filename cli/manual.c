@@ -13,7 +13,7 @@ static void add_option(struct ferry_page *page, const struct ferry_option *optio
     ferry_page_row(page, (const char *[]){term, option->help});
 }
 
-void ferry_manual_begin(struct ferry_page *page, const struct ferry_command *command)
+void ferry_manual_begin(struct ferry_page *page, const struct ferry_cli_command *command)
 {
     const bool daemon = strcmp(command->name, "ferryd") == 0;
     char usage[256];
@@ -28,7 +28,7 @@ void ferry_manual_begin(struct ferry_page *page, const struct ferry_command *com
     ferry_page_paragraphs(page, command->description ? command->description : command->summary);
 }
 
-void ferry_manual_end(struct ferry_page *page, const struct ferry_command *command)
+void ferry_manual_end(struct ferry_page *page, const struct ferry_cli_command *command)
 {
     static const char *const columns[] = {"Option", "Meaning", NULL};
 
@@ -51,7 +51,7 @@ void ferry_manual_end(struct ferry_page *page, const struct ferry_command *comma
     }
 }
 
-void ferry_manual_command(struct ferry_page *page, const struct ferry_command *command)
+void ferry_manual_command(struct ferry_page *page, const struct ferry_cli_command *command)
 {
     ferry_manual_begin(page, command);
     ferry_manual_end(page, command);

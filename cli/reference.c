@@ -47,18 +47,18 @@ static void add_fields(struct ferry_page *page, const char *heading, struct ferr
 static void add_mpxyd_options(struct ferry_page *page)
 {
     static const char *const columns[] = {"Option", "In ferry", NULL};
-    char fate[256];
+    char decision[256];
 
     ferry_page_heading(page, "Options of mpxyd.conf");
     ferry_page_table(page, columns);
     for (size_t i = 0; i < FERRY_MPXYD_OPTIONS; i++) {
         const struct ferry_mpxyd_option *option = &ferry_mpxyd_options[i];
         if (option->setting)
-            snprintf(fate, sizeof(fate), "Sets %s%s%s.", option->setting,
+            snprintf(decision, sizeof(decision), "Sets %s%s%s.", option->setting,
                      option->remark ? ": " : "", option->remark ? option->remark : "");
         else
-            snprintf(fate, sizeof(fate), "No effect: %s.", option->remark);
-        ferry_page_row(page, (const char *[]){option->name, fate});
+            snprintf(decision, sizeof(decision), "No effect: %s.", option->remark);
+        ferry_page_row(page, (const char *[]){option->name, decision});
     }
 }
 
@@ -81,24 +81,11 @@ void ferry_reference_settings(struct ferry_page *page)
 }
 
 /* The settings' own page says the rest. */
-static void add_proxy_defaults(struct ferry_page *page, const struct ferry_config *defaults)
+static void add_proxy_section(struct ferry_page *page)
 {
-    static const char *const columns[] = {"Name", "Default", "Meaning", NULL};
-    const struct ferry_field_table table = ferry_core_settings_table();
-
     ferry_page_heading(page, "Section [proxy]");
     ferry_page_paragraphs(page, "Any setting of the proxy, as `ferry help settings` lists them. "
-                                "These have smaller defaults here, so that set-up is cheap.");
-    ferry_page_table(page, columns);
-    for (size_t i = 0; i < table.count; i++) {
-        struct ferry_text initial = {0};
-        if (ferry_field_equal(&table.fields[i], defaults, &ferry_config_default))
-            continue;
-        ferry_field_format(&table.fields[i], defaults, &initial);
-        ferry_page_row(page, (const char *[]){table.fields[i].name, ferry_text_string(&initial),
-                                              table.fields[i].help});
-        ferry_text_free(&initial);
-    }
+                                "The defaults are ferryd's.");
 }
 
 void ferry_reference_scenario(struct ferry_page *page)
@@ -117,7 +104,7 @@ void ferry_reference_scenario(struct ferry_page *page)
     for (enum ferry_section section = 0; section < FERRY_SECTION_COUNT; section++) {
         snprintf(heading, sizeof(heading), "Section [%s]", ferry_section_name(section));
         if (section == FERRY_SECTION_PROXY)
-            add_proxy_defaults(page, &defaults.proxy);
+            add_proxy_section(page);
         else
             add_fields(page, heading, ferry_section_keys(section),
                        ferry_section_view(&defaults, section));

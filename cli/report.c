@@ -7,7 +7,7 @@
 #include "cli/inputs.h"
 #include "harness/output/json.h"
 #include "os/file.h"
-#include "sim/report/report.h"
+#include "tools/report/report.h"
 
 enum {
     REPORT_FORMAT = 1
@@ -20,8 +20,8 @@ static void write_text(const struct ferry_merge *merge, const char *path, struct
     for (uint32_t i = 0; i < merge->total.group_count; i++) {
         const struct ferry_record_group *group = &merge->total.groups[i];
 
-        ferry_text_printf(text, "%s: %s (%" PRIu64 " found)\n", group->kind, group->checker,
-                          group->count);
+        ferry_record_name_group(group, text);
+        ferry_text_printf(text, " (%" PRIu64 " found)\n", group->count);
         for (uint32_t j = 0; j < group->kept_count; j++)
             ferry_text_printf(text, "  %s\n", merge->paths[i][j]);
     }
@@ -59,16 +59,27 @@ static json_t *merge_json(const struct ferry_merge *merge, const char *path)
 
         for (uint32_t j = 0; j < group->kept_count; j++)
             json_array_append_new(files, ferry_json_string(merge->paths[i][j]));
-        json_array_append_new(groups,
-                              json_pack("{so so so so}", "kind", ferry_json_string(group->kind),
-                                        "checker", ferry_json_string(group->checker), "count",
-                                        ferry_json_number(group->count), "files", files));
+        json_array_append_new(groups, json_pack("{so so so so so so}", "cause",
+                                                ferry_json_string(group->cause), "needs",
+                                                ferry_json_string(group->needs), "kind",
+                                                ferry_json_string(group->kind), "checker",
+                                                ferry_json_string(group->checker), "count",
+                                                ferry_json_number(group->count), "files", files));
     }
-    return json_pack(
+    const char *clean = merge->gap ? "untested" : "pass";
+    json_t *object = json_pack(
         "{si ss so so so so so so}", "format", REPORT_FORMAT, "verdict",
-        merge->findings ? "finding" : "pass", "page", ferry_json_string(path), "shards",
+        merge->findings ? "finding" : clean, "page", ferry_json_string(path), "shards",
         ferry_json_number(merge->shard_count), "runs", ferry_json_number(total->runs), "warnings",
         warnings_json(ferry_text_string(&merge->warnings)), "groups", groups, "marks", marks);
+
+    if (ferry_explored_publish(&total->explored, object)) {
+        json_decref(object);
+        return NULL;
+    }
+    if (merge->gap && !merge->findings)
+        json_object_set_new(object, "reason", json_string(merge->gap));
+    return object;
 }
 
 static enum ferry_exit report(const struct ferry_arguments *arguments, struct ferry_merge *merge)
@@ -94,7 +105,9 @@ static enum ferry_exit report(const struct ferry_arguments *arguments, struct fe
     ferry_text_free(&text);
     if (failed)
         return ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "out of memory");
-    return merge->findings ? FERRY_EXIT_FINDING : FERRY_EXIT_PASS;
+    if (merge->findings)
+        return FERRY_EXIT_FINDING;
+    return merge->gap ? FERRY_EXIT_BAD_INPUT : FERRY_EXIT_PASS;
 }
 
 static enum ferry_exit run(const struct ferry_arguments *arguments)
@@ -117,15 +130,17 @@ static const struct ferry_option options[] = {
     {0},
 };
 
-const struct ferry_command ferry_report_command = {
+const struct ferry_cli_command ferry_report_command = {
     .name = "ferry report",
     .operands = "DIR...",
     .summary = "merge campaigns into one page",
     .description =
         "Merges the campaigns and shards in the directories into one self-contained HTML page, "
-        "with their findings and the marks reached and missed. It names missing and unfinished "
+        "with their findings, the ranges that ran, the faults injected and the marks reached and "
+        "missed. It names missing and unfinished "
         "shards, mixed builds, and files that it had to skip. A campaign may still be running.\n"
-        "Exits 1 if the campaigns hold a finding.",
+        "Exits 1 if the campaigns hold a finding. Otherwise it exits 2, as untested, if a shard is "
+        "missing, unfinished or unreadable, or if the builds are mixed.",
     .examples = "ferry report campaign\n"
                 "ferry report node-*/campaign --out night.html",
     .options = options,

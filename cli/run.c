@@ -6,6 +6,8 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/progress_line.h"
+#include "harness/judge.h"
 #include "harness/output/verdict.h"
 #include "harness/scenario_file.h"
 #include "os/build.h"
@@ -13,12 +15,11 @@
 #include "os/file.h"
 #include "os/memory.h"
 #include "settings/table.h"
-#include "sim/fuzz/replay.h"
-#include "sim/report/report.h"
 #include "sim/sim.h"
-
-/* The options that name a file to write. */
-static const char *const outputs[] = {"junit", "save", "trace", "report"};
+#include "tools/report/report.h"
+#include "tools/run/aim.h"
+#include "tools/run/replay.h"
+#include "tools/run/trial.h"
 
 static bool changes_the_run(const struct ferry_option *option)
 {
@@ -55,21 +56,43 @@ static void describe_replay(const struct ferry_arguments *arguments,
     ferry_text_free(&word);
 }
 
-static int execute(const struct ferry_scenario *scenario, const struct ferry_settings *settings,
-                   struct ferry_recording *recording, struct ferry_result *result,
+/* Replaces `recording`, if the options need one. */
+static int simulate(const struct ferry_arguments *arguments, const struct ferry_scenario *scenario,
+                    struct ferry_recording **recording, struct ferry_progress *progress,
+                    struct ferry_result *result)
+{
+    const bool traced = ferry_argument_given(arguments, "trace");
+    struct ferry_sim_options options = {.catch_signals = true, .progress = progress};
+
+    if (traced || ferry_argument_given(arguments, "report")) {
+        ferry_recording_close(*recording);
+        *recording = ferry_recording_open(traced);
+        if (!*recording)
+            return -ENOMEM;
+        options.observer = &(*recording)->observer;
+    }
+    return ferry_sim_run(scenario, &options, result);
+}
+
+static int execute(const struct ferry_arguments *arguments, struct ferry_scenario *scenario,
+                   const struct ferry_settings *settings, struct ferry_recording **recording,
+                   struct ferry_progress *progress, struct ferry_result *result,
                    struct ferry_error *error)
 {
     if (settings->fabric != FERRY_USE_SIM)
-        return ferry_replay_launch(settings, scenario, result, error);
+        return ferry_replay_launch(settings, scenario, progress, result, error);
 
-    const struct ferry_sim_options options = {.observer = recording ? &recording->observer : NULL,
-                                              .catch_signals = true};
-    const int status = ferry_sim_run(scenario, &options, result);
+    int status = simulate(arguments, scenario, recording, progress, result);
+    if (!status && ferry_result_passed(result) && scenario->finding.kind == FERRY_FINDING_NONE &&
+        ferry_aim_faults(scenario, result))
+        status = simulate(arguments, scenario, recording, progress, result);
     if (!status && ferry_result_passed(result))
         ferry_replay_judge(scenario, result);
     ferry_sim_release();
     if (status == -ENOSPC)
         return ferry_fail(error, -EINVAL, "the [device] is too small for a core to run on");
+    if (status == -ENOSYS)
+        return ferry_fail(error, status, FERRY_NO_PROFILES);
     return status ? ferry_fail(error, status, "the simulator ran out of memory") : 0;
 }
 
@@ -135,25 +158,33 @@ static int write_story(const struct ferry_arguments *arguments, const struct fer
 static enum ferry_exit run_scenario(const struct ferry_arguments *arguments,
                                     struct ferry_scenario *scenario,
                                     const struct ferry_settings *settings,
-                                    struct ferry_recording *recording, struct ferry_result *result)
+                                    struct ferry_recording **recording, struct ferry_result *result)
 {
     const uint64_t started_ns = ferry_clock_ns();
     struct ferry_text replay = {0};
+    struct ferry_progress_line line;
     struct ferry_error error;
 
+    const int status = execute(arguments, scenario, settings, recording,
+                               ferry_progress_line_open(&line), result, &error);
     /* The simulator is always there: what it cannot run is the scenario's fault. */
-    const bool simulated = settings->fabric == FERRY_USE_SIM;
-    if (execute(scenario, settings, recording, result, &error))
+    const bool simulated = settings->fabric == FERRY_USE_SIM && status != -ENOSYS;
+
+    ferry_progress_line_close(&line);
+    if (status)
         return ferry_command_fail(arguments,
                                   simulated ? FERRY_EXIT_BAD_INPUT : FERRY_EXIT_UNAVAILABLE, "%s",
                                   error.message);
+    ferry_judge_run(scenario, result);
+    /* --save makes it a finding or not by this run. */
+    const bool blames_input = simulated && scenario->finding.kind == FERRY_FINDING_NONE;
     result->seed = scenario->run.seed;
     if (!result->wall_ns)
         result->wall_ns = ferry_clock_ns() - started_ns;
 
     describe_replay(arguments, scenario, settings, &replay);
     const struct ferry_run_story story = {arguments->operands[0], ferry_text_string(&replay),
-                                          scenario, result, recording};
+                                          scenario, result, *recording};
     const bool unwritten =
         print(arguments, result, ferry_text_string(&replay), &error) ||
         write_files(arguments, scenario, result, ferry_text_string(&replay), &error) ||
@@ -163,20 +194,29 @@ static enum ferry_exit run_scenario(const struct ferry_arguments *arguments,
         ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "%s", error.message);
     if (!ferry_result_passed(result))
         return FERRY_EXIT_FINDING;
+    if (result->untested[0])
+        return blames_input ? FERRY_EXIT_BAD_INPUT : FERRY_EXIT_UNAVAILABLE;
     return unwritten ? FERRY_EXIT_BAD_INPUT : FERRY_EXIT_PASS;
 }
 
 static enum ferry_exit check_outputs(const struct ferry_arguments *arguments)
 {
+    const size_t inputs = 2;
+    const struct ferry_named_file files[] = {
+        {"the scenario", arguments->operands[0]},
+        {"the settings", ferry_argument_text(arguments, "config")},
+        {"--junit", ferry_argument_text(arguments, "junit")},
+        {"--save", ferry_argument_text(arguments, "save")},
+        {"--trace", ferry_argument_text(arguments, "trace")},
+        {"--report", ferry_argument_text(arguments, "report")},
+    };
     struct ferry_error error;
 
-    for (size_t i = 0; i < FERRY_COUNT_OF(outputs); i++) {
-        const char *path = ferry_argument_text(arguments, outputs[i]);
-        if (path && ferry_file_same(path, arguments->operands[0]))
-            return ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT,
-                                      "--%s %s would overwrite the scenario", outputs[i], path);
-        if (path && ferry_file_check_writable(path, &error))
-            return ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "--%s: %s", outputs[i],
+    if (ferry_files_check_apart(files, FERRY_COUNT_OF(files), &error))
+        return ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "%s", error.message);
+    for (size_t i = inputs; i < FERRY_COUNT_OF(files); i++) {
+        if (files[i].path && ferry_file_check_writable(files[i].path, &error))
+            return ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "%s: %s", files[i].name,
                                       error.message);
     }
     return FERRY_EXIT_PASS;
@@ -195,15 +235,8 @@ static enum ferry_exit run(const struct ferry_arguments *arguments)
         return status;
     scenario.run.seed = ferry_argument_number(arguments, "seed", scenario.run.seed);
     status = check_outputs(arguments);
-    const bool traced = ferry_argument_given(arguments, "trace");
-    if (status == FERRY_EXIT_PASS && settings.fabric == FERRY_USE_SIM &&
-        (traced || ferry_argument_given(arguments, "report"))) {
-        recording = ferry_recording_open(traced);
-        if (!recording)
-            status = ferry_command_fail(arguments, FERRY_EXIT_BAD_INPUT, "out of memory");
-    }
     if (status == FERRY_EXIT_PASS)
-        status = run_scenario(arguments, &scenario, &settings, recording, &result);
+        status = run_scenario(arguments, &scenario, &settings, &recording, &result);
     ferry_recording_close(recording);
     ferry_result_free(&result);
     ferry_scenario_free(&scenario);
@@ -235,7 +268,7 @@ static const struct ferry_option options[] = {
     {0},
 };
 
-const struct ferry_command ferry_run_command = {
+const struct ferry_cli_command ferry_run_command = {
     .name = "ferry run",
     .operands = "SCENARIO",
     .summary = "run a scenario, or replay a finding",
@@ -245,6 +278,8 @@ const struct ferry_command ferry_run_command = {
         "simulator, where the same seed gives the same run, unless a real fabric is asked for: "
         "then each "
         "proxy and rank is a process of this machine.\n"
+        "A run that finds nothing, but did not do what the scenario asks for, is untested and "
+        "not a pass: it exits 2, or 3 for a finding or on a real fabric.\n"
         "Later sources win: the scenario, --config, the FERRY_* environment, --set. A finding "
         "ignores the proxy's settings in the environment. `ferry help scenario` lists the keys.",
     .examples = "ferry run scenarios/alltoall.ini\n"

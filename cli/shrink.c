@@ -7,8 +7,8 @@
 #include "cli/inputs.h"
 #include "harness/output/json.h"
 #include "os/file.h"
-#include "sim/fuzz/finding.h"
-#include "sim/fuzz/shrink.h"
+#include "tools/run/finding.h"
+#include "tools/shrink/shrink.h"
 
 struct job {
     const struct ferry_arguments *arguments;
@@ -118,7 +118,7 @@ static const struct ferry_option options[] = {
      .kind = FERRY_OPTION_DURATION,
      .least = FERRY_MILLISECOND,
      .most = 86400 * FERRY_SECOND,
-     .help = "settle for what it has after this long (8s)"},
+     .help = "settle for what it has after this much processor time (8s)"},
     {.name = "seed",
      .value = "N",
      .kind = FERRY_OPTION_COUNT,
@@ -129,12 +129,12 @@ static const struct ferry_option options[] = {
     {0},
 };
 
-const struct ferry_command ferry_shrink_command = {
+const struct ferry_cli_command ferry_shrink_command = {
     .name = "ferry shrink",
     .operands = "FINDING",
     .summary = "make a failing scenario as small as it can",
     .description =
-        "Writes the smallest scenario that it can find with the same kind of finding: fewer ranks, "
+        "Writes the smallest scenario that it can find with the same finding: fewer ranks, "
         "operations and faults, simpler sizes, and only the departures from in-order scheduling "
         "that matter. Any scenario that fails will do; one that passes is bad input. It exits 0 "
         "once the result is written.\n"

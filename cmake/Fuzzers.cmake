@@ -33,7 +33,10 @@ function(ferry_fuzzer name)
   endforeach()
 
   foreach(layer ${fuzzer_USES})
-    list(APPEND sources $<TARGET_FILE:${layer}>)
+    if(TARGET ${layer}) # Some exist only with libibverbs.
+      list(APPEND sources $<TARGET_FILE:${layer}>)
+      list(APPEND archives ${layer})
+    endif()
   endforeach()
 
   # A layer's archive changes whenever one of its sources or headers does.
@@ -44,7 +47,7 @@ function(ferry_fuzzer name)
             -fno-sanitize-recover=all -fno-sanitize-coverage=trace-cmp
             -D_GNU_SOURCE -DFERRY_ASSERTIONS=1 -I${PROJECT_SOURCE_DIR}
             -I${PROJECT_SOURCE_DIR}/include ${sources} ${fuzzer_LIBRARIES} -o ${program}
-    DEPENDS ${fuzzer_SOURCE} ${fuzzer_LAYERS} ${fuzzer_USES} VERBATIM)
+    DEPENDS ${fuzzer_SOURCE} ${fuzzer_LAYERS} ${archives} VERBATIM)
   add_custom_target(fuzzer_${name} ALL DEPENDS ${program})
 
   # The corpus starts empty, so that every pass is the same.

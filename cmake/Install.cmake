@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 set(templates ${CMAKE_CURRENT_LIST_DIR}/package)
 set(staged ${PROJECT_BINARY_DIR}/package)
 
-install(TARGETS ferry ferry_static ferry-rank)
+install(TARGETS libferry ferry_static ferry-rank)
 install(FILES include/ferry.h TYPE INCLUDE)
 
 # What libferry.a needs besides.
@@ -27,7 +27,7 @@ if(FERRY_CARD)
   return()
 endif()
 
-install(TARGETS ferry_program ferryd)
+install(TARGETS ferry ferryd)
 install(DIRECTORY scenarios DESTINATION ${CMAKE_INSTALL_DATADIR}/ferry)
 install(DIRECTORY tests/findings DESTINATION ${CMAKE_INSTALL_DATADIR}/ferry OPTIONAL
         FILES_MATCHING PATTERN *.ini)
@@ -45,7 +45,7 @@ install(CODE "
   endif()
   get_filename_component(prefix \"\${prefix}\" ABSOLUTE)
   get_filename_component(bindir \"${CMAKE_INSTALL_BINDIR}\" ABSOLUTE BASE_DIR \"\${prefix}\")
-  configure_file(\"${PROJECT_SOURCE_DIR}/cli/ferryd/ferryd.service.in\" \"${staged}/ferryd.service\" @ONLY)")
+  configure_file(\"${PROJECT_SOURCE_DIR}/runtime/ferryd/ferryd.service.in\" \"${staged}/ferryd.service\" @ONLY)")
 install(FILES ${staged}/ferryd.service DESTINATION lib/systemd/system)
 
 # The programs write their own manual pages.
@@ -53,7 +53,7 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_custom_command(OUTPUT ${staged}/man/man1/ferry.1
     COMMAND ${CMAKE_COMMAND} -DBIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} -DOUTPUT=${staged}/man
             -P ${CMAKE_CURRENT_LIST_DIR}/ManPages.cmake
-    DEPENDS ferry_program ferryd ${CMAKE_CURRENT_LIST_DIR}/ManPages.cmake
+    DEPENDS ferry ferryd ${CMAKE_CURRENT_LIST_DIR}/ManPages.cmake
     COMMENT "Writing the manual pages" VERBATIM)
   add_custom_target(man_pages ALL DEPENDS ${staged}/man/man1/ferry.1)
   install(DIRECTORY ${staged}/man/ TYPE MAN)

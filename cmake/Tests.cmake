@@ -1,5 +1,7 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+add_custom_target(unit_tests) # Those with the label "unit".
+
 # ferry_test(NAME SOURCES file... [USES target...] [LABELS label...])
 #
 # Builds the cmocka program build/tests/bin/test_NAME and registers it. Exit status 77 is a skip.
@@ -12,4 +14,7 @@ function(ferry_test name)
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 120 SKIP_RETURN_CODE 77 LABELS "${test_LABELS}")
+  if(unit IN_LIST test_LABELS)
+    add_dependencies(unit_tests test_${name})
+  endif()
 endfunction()

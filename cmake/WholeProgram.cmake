@@ -7,15 +7,19 @@ string(COMPARE EQUAL "${CMAKE_BUILD_TYPE}" RelWithDebInfo by_default)
 option(FERRY_LTO "Optimise ferry, ferryd and libferry.so at link time" ${by_default})
 
 function(ferry_add_optimised_copy layer)
-  set(inlining --param=max-inline-insns-auto=120 --param=max-inline-insns-single=300
-               --param=inline-unit-growth=80)
+  set(inlining --param=max-inline-insns-auto=200 --param=max-inline-insns-single=400
+               --param=inline-unit-growth=120)
+  # The core's loops are short and its structs have narrow members, so vectors cost more than they
+  # save. The payload's loops name theirs.
   get_target_property(sources ${layer} SOURCES)
   get_target_property(directory ${layer} SOURCE_DIR)
   list(TRANSFORM sources PREPEND ${directory}/)
   add_library(${layer}_lto OBJECT ${sources})
   target_include_directories(${layer}_lto PRIVATE $<TARGET_PROPERTY:${layer},INCLUDE_DIRECTORIES>)
-  target_compile_definitions(${layer}_lto PRIVATE $<TARGET_PROPERTY:${layer},COMPILE_DEFINITIONS>)
-  target_compile_options(${layer}_lto PRIVATE -O3 $<$<C_COMPILER_ID:GNU>:${inlining}>)
+  target_compile_definitions(${layer}_lto PRIVATE FERRY_WHOLE_PROGRAM
+                             $<TARGET_PROPERTY:${layer},COMPILE_DEFINITIONS>)
+  target_compile_options(${layer}_lto PRIVATE -O3 -fno-tree-vectorize
+                         $<$<C_COMPILER_ID:GNU>:${inlining}>)
   set_target_properties(${layer}_lto PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON
                         EXPORT_COMPILE_COMMANDS OFF)
 endfunction()

@@ -1,5 +1,5 @@
 add_executable(example_hello hello.c)
-target_link_libraries(example_hello PRIVATE ferry)
+target_link_libraries(example_hello PRIVATE libferry)
 add_executable(example_hello_static hello.c)
 target_link_libraries(example_hello_static PRIVATE ferry_static)
 set_target_properties(example_hello PROPERTIES OUTPUT_NAME hello)

@@ -2,6 +2,7 @@
 ferry_layer(harness
   SOURCES
     explain.c
+    judge.c
     snapshot.c
     overlap.c
     payload.c
@@ -10,12 +11,21 @@ ferry_layer(harness
     scenario.c
     scenario_check.c
     scenario_keys.c
+    scenario_memory.c
     team.c
-    workload/link.c
-    workload/loan.c
+        calls/choices.c calls/connection.c calls/control.c calls/illegal.c calls/memory.c
+        calls/messages.c calls/rank.c calls/report.c calls/source.c calls/target.c
+    workload/deliver.c
+    workload/alarms.c
+    workload/directory.c
+    workload/exchange.c
+    workload/exchange_end.c
+    workload/borrowed_region.c
+    workload/memory.c
     workload/messages.c
-    workload/notes.c
+    workload/control.c
     workload/report.c
+    workload/schedule.c
     workload/setup.c
     workload/slots.c
     workload/source.c
@@ -23,6 +33,7 @@ ferry_layer(harness
     workload/target.c
   USES ferry_client ferry_settings)
 
+add_subdirectory(bench)
 add_subdirectory(faults)
 add_subdirectory(launch)
 
@@ -30,6 +41,4 @@ if(NOT FERRY_CARD)
   add_subdirectory(ini)
   add_subdirectory(output)
   add_subdirectory(order)
-  add_subdirectory(doctor)
-  add_subdirectory(bench)
 endif()

@@ -11,6 +11,7 @@
 enum {
     SLICES_SHOWN = 12, /* Of each pool, beside those in focus; and so on. */
     CHANNELS_SHOWN = 10,
+    LINKS_SHOWN = 4,
     EVENTS_SHOWN = 16,
     PHRASE_MAX = 128,
 };
@@ -182,10 +183,38 @@ static void add_ranks(struct ferry_text *text, const struct ferry_snapshot *snap
     }
 }
 
-static void add_ring(struct ferry_text *text, const char *name, const struct ferry_ring_view *ring)
+static void add_rings(struct ferry_text *text, const char *out, const char *in,
+                      const struct ferry_rings_view *rings)
 {
-    ferry_text_printf(text, "%s ring %u of %u (head %u, tail %u)", name, ring->head - ring->tail,
-                      ring->depth, ring->head, ring->tail);
+    ferry_text_printf(
+        text, "        %s out %u of %u (head %u, tail %u), %s in %u (head %u, tail %u)", out,
+        rings->out.head - rings->out.tail, rings->out.depth, rings->out.head, rings->out.tail, in,
+        rings->in.head - rings->in.tail, rings->in.head, rings->in.tail);
+    if (rings->credit_window)
+        ferry_text_printf(text, "; %u of %u credits, %u owed", rings->credits, rings->credit_window,
+                          rings->credits_owed);
+    ferry_text_add(text, "\n");
+}
+
+static void add_link(struct ferry_text *text, const struct ferry_link_view *link)
+{
+    ferry_text_printf(text, "    link %u", link->id);
+    if (link->local)
+        ferry_text_add(text, ", within this proxy");
+    else if (link->opened)
+        ferry_text_printf(text, ", qp %u, to the %s of rank %" PRIu64, link->qp_number,
+                          link->peer_embedded ? "own core" : "proxy", link->peer_label);
+    ferry_text_printf(text, ": %s, %u channel%s, %u work request%s, %u read%s", link->state,
+                      link->channels, plural(link->channels), link->work_requests,
+                      plural(link->work_requests), link->reads_pending,
+                      plural(link->reads_pending));
+    if (link->restarts)
+        ferry_text_printf(text, ", %u restart%s", link->restarts, plural(link->restarts));
+    ferry_text_add(text, "\n");
+    if (!link->opened)
+        return;
+    add_rings(text, "requests", "answers", &link->initiating);
+    add_rings(text, "answers", "requests", &link->answering);
 }
 
 static void add_channel(struct ferry_text *text, const struct ferry_snapshot *snapshot,
@@ -194,20 +223,13 @@ static void add_channel(struct ferry_text *text, const struct ferry_snapshot *sn
     char phrase[PHRASE_MAX];
     char time[FERRY_TIME_TEXT_MAX];
 
-    ferry_text_printf(text, "  %c rank %" PRIu64 " -> %" PRIu64 ", %s end: %s, %s route, qp %u\n",
+    ferry_text_printf(text, "  %c rank %" PRIu64 " -> %" PRIu64 ", %s end: %s, %s route, link %u\n",
                       marked ? '>' : ' ', source_of(channel), target_of(channel),
                       channel->initiator ? "initiator" : "target", channel->state, channel->route,
-                      channel->qp_number);
-    ferry_text_add(text, "        ");
-    add_ring(text, "request", channel->initiator ? &channel->out : &channel->in);
-    add_ring(text, ", completion", channel->initiator ? &channel->in : &channel->out);
-    ferry_text_add(text, "\n        ");
-    if (channel->credit_window)
-        ferry_text_printf(text, "%u of %u credits, %u owed; ", channel->credits,
-                          channel->credit_window, channel->credits_owed);
-    ferry_text_printf(text, "%u work request%s, %u read%s, %u receive%s\n", channel->work_requests,
-                      plural(channel->work_requests), channel->reads_pending,
-                      plural(channel->reads_pending), channel->receives, plural(channel->receives));
+                      channel->link);
+    if (channel->receives)
+        ferry_text_printf(text, "        %u receive%s posted\n", channel->receives,
+                          plural(channel->receives));
     if (channel->operations)
         ferry_text_printf(text, "        %u unfinished; the oldest is %s %s, here since %s\n",
                           channel->operations, channel->oldest_kind,
@@ -221,8 +243,7 @@ static void add_channel(struct ferry_text *text, const struct ferry_snapshot *sn
 
 static bool is_busy(const struct ferry_channel_view *channel)
 {
-    return channel->operations || channel->out_awaits[0] || channel->in_awaits[0] ||
-           channel->out.head != channel->out.tail || channel->in.head != channel->in.tail;
+    return channel->operations || channel->out_awaits[0] || channel->in_awaits[0];
 }
 
 /* Those in focus come first, then the busy, then as many idle ones as there is room for. */
@@ -255,6 +276,42 @@ static void add_channels(struct ferry_text *text, const struct ferry_snapshot *s
     add_omitted(text, &omitted, "channel");
 }
 
+static bool carries_focus(const struct ferry_snapshot *snapshot,
+                          const struct ferry_explain_focus *focus, uint32_t link)
+{
+    for (uint32_t i = 0; i < snapshot->channel_count; i++) {
+        const struct ferry_channel_view *channel = &snapshot->channels[i];
+
+        if (channel->link == link &&
+            (joins(focus, channel) || holds_range(snapshot, focus, channel->id, NULL)))
+            return true;
+    }
+    return false;
+}
+
+static void add_links(struct ferry_text *text, const struct ferry_snapshot *snapshot,
+                      const struct ferry_explain_focus *focus)
+{
+    uint32_t omitted = 0;
+
+    if (snapshot->link_count)
+        ferry_text_add(text, "  Links:\n");
+    for (uint32_t i = 0; i < snapshot->link_count; i++) {
+        if (i < LINKS_SHOWN || carries_focus(snapshot, focus, snapshot->links[i].id))
+            add_link(text, &snapshot->links[i]);
+        else
+            omitted++;
+    }
+    add_omitted(text, &omitted, "link");
+}
+
+static bool is_link_event(const struct ferry_history_event *event)
+{
+    return event->kind == FERRY_HISTORY_ENTRIES_SENT ||
+           event->kind == FERRY_HISTORY_ENTRIES_ARRIVED ||
+           event->kind == FERRY_HISTORY_TAIL_RETURNED;
+}
+
 static bool is_slice_event(const struct ferry_history_event *event, bool inbound)
 {
     return inbound
@@ -271,6 +328,8 @@ static bool event_in_focus(const struct ferry_snapshot *snapshot,
 
     if (!focus->pool && !focus->connection)
         return true;
+    if (is_link_event(event))
+        return focus->connection && carries_focus(snapshot, focus, event->channel);
     if (pool && event->job == pool->view.job && is_slice_event(event, pool->view.inbound) &&
         meets(event->offset, event->length, focus->offset, focus->length))
         return true;
@@ -326,10 +385,15 @@ static void add_event(struct ferry_text *text, const struct ferry_snapshot *snap
     char time[FERRY_TIME_TEXT_MAX];
 
     switch (event->kind) {
-    case FERRY_HISTORY_CONNECTED:
     case FERRY_HISTORY_ENTRIES_SENT:
     case FERRY_HISTORY_ENTRIES_ARRIVED:
     case FERRY_HISTORY_TAIL_RETURNED:
+        (void)snprintf(phrase, sizeof(phrase), "link %u, %s", event->channel,
+                       (event->kind == FERRY_HISTORY_ENTRIES_ARRIVED) == (event->operation != 0)
+                           ? "requests"
+                           : "answers");
+        break;
+    case FERRY_HISTORY_CONNECTED:
     case FERRY_HISTORY_FAILED:
     case FERRY_HISTORY_CLOSED:
         if (channel)
@@ -381,6 +445,7 @@ static void add_core(struct ferry_text *text, const struct ferry_snapshot *snaps
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
         add_pool(text, snapshot, &snapshot->pools[i], focus);
     add_channels(text, snapshot, focus);
+    add_links(text, snapshot, focus);
     add_ranks(text, snapshot);
     ferry_text_printf(text,
                       "  Device: %u of %u work requests; %u of %u receives posted, %u reserved; "

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "core/view.h"
+#include "core/api/view.h"
 #include "harness/overlap.h"
 
 struct ferry_text;

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "core/bytes.h"
+#include "util/bytes.h"
 
 enum {
     CELLS_MAX = 64 * 64,
@@ -19,9 +19,9 @@ enum state {
     DRAINING,
 };
 
-struct extent {
-    struct extent *next;
-    struct extent *previous;
+struct pool_extent {
+    struct pool_extent *next;
+    struct pool_extent *previous;
     uint32_t start;
     uint32_t end;
     uint64_t time_ns; /* Of the transfer that put it in its state, as is the mover. */
@@ -32,26 +32,27 @@ struct extent {
 
 struct block {
     struct block *next;
-    struct extent extents[BLOCK_EXTENTS];
+    struct pool_extent extents[BLOCK_EXTENTS];
 };
 
 struct ferry_overlap {
+    uint64_t failures;
     struct ferry_allocator *allocator;
     struct block *blocks;
-    struct extent *spares;
-    struct extent *latest; /* Filled, unless it is gone. */
-    struct extent ends;    /* Closes the ring of extents; it starts and ends beyond any. */
+    struct pool_extent *spares;
+    struct pool_extent *latest; /* Filled, unless it is gone. */
+    struct pool_extent ends;    /* Closes the ring of extents; it starts and ends beyond any. */
     uint32_t size;
     uint32_t shift;
     bool relaxed;
     uint64_t summary; /* A bit for each word of `used` that is not 0. */
     uint64_t used[CELLS_MAX / 64];
-    struct extent *first[]; /* That starts in each cell in use. */
+    struct pool_extent *first[]; /* That starts in each cell in use. */
 };
 
 static size_t footprint(uint32_t size, uint32_t shift)
 {
-    return sizeof(struct ferry_overlap) + ((size >> shift) + 1) * sizeof(struct extent *);
+    return sizeof(struct ferry_overlap) + ((size >> shift) + 1) * sizeof(struct pool_extent *);
 }
 
 int ferry_overlap_open(struct ferry_allocator *allocator, uint64_t pool_size,
@@ -108,10 +109,10 @@ static __attribute__((noinline)) bool add_spares(struct ferry_overlap *overlap)
 }
 
 /* The first extent that ends after `offset`; it may be `ends`. */
-static inline struct extent *find(struct ferry_overlap *overlap, uint32_t offset)
+static inline struct pool_extent *find(struct ferry_overlap *overlap, uint32_t offset)
 {
     const uint32_t cell = offset >> overlap->shift;
-    struct extent *extent = overlap->first[cell];
+    struct pool_extent *extent = overlap->first[cell];
 
     if (!extent) {
         uint32_t word = cell / 64;
@@ -135,10 +136,10 @@ static inline struct extent *find(struct ferry_overlap *overlap, uint32_t offset
 }
 
 /* Takes a spare, which there must be, and puts it before `after`. */
-static inline struct extent *insert(struct ferry_overlap *overlap, struct extent *after,
-                                    uint32_t start, uint32_t end)
+static inline struct pool_extent *insert(struct ferry_overlap *overlap, struct pool_extent *after,
+                                         uint32_t start, uint32_t end)
 {
-    struct extent *extent = overlap->spares;
+    struct pool_extent *extent = overlap->spares;
     const uint32_t cell = start >> overlap->shift;
 
     overlap->spares = extent->next;
@@ -157,9 +158,9 @@ static inline struct extent *insert(struct ferry_overlap *overlap, struct extent
 }
 
 /* Returns the next. */
-static inline struct extent *erase(struct ferry_overlap *overlap, struct extent *extent)
+static inline struct pool_extent *erase(struct ferry_overlap *overlap, struct pool_extent *extent)
 {
-    struct extent *next = extent->next;
+    struct pool_extent *next = extent->next;
     const uint32_t cell = extent->start >> overlap->shift;
 
     if (overlap->first[cell] == extent) {
@@ -182,10 +183,10 @@ static inline struct extent *erase(struct ferry_overlap *overlap, struct extent 
 }
 
 /* Cuts it in two at `offset`, and returns the upper part. */
-static __attribute__((noinline)) struct extent *split(struct ferry_overlap *overlap,
-                                                      struct extent *extent, uint32_t offset)
+static __attribute__((noinline)) struct pool_extent *
+split(struct ferry_overlap *overlap, struct pool_extent *extent, uint32_t offset)
 {
-    struct extent *upper = insert(overlap, extent->next, offset, extent->end);
+    struct pool_extent *upper = insert(overlap, extent->next, offset, extent->end);
 
     upper->time_ns = extent->time_ns;
     upper->mover = extent->mover;
@@ -197,7 +198,7 @@ static __attribute__((noinline)) struct extent *split(struct ferry_overlap *over
 
 static __attribute__((noinline)) int report(const struct ferry_overlap_use *use,
                                             enum ferry_overlap_fault fault,
-                                            const struct extent *earlier, uint32_t start,
+                                            const struct pool_extent *earlier, uint32_t start,
                                             uint32_t end, struct ferry_overlap_clash *clash)
 {
     memset(clash, 0, sizeof(*clash));
@@ -218,7 +219,7 @@ static __attribute__((noinline)) int report(const struct ferry_overlap_use *use,
 }
 
 static __attribute__((noinline)) int judge(const struct ferry_overlap *overlap,
-                                           const struct extent *extent,
+                                           const struct pool_extent *extent,
                                            const struct ferry_overlap_use *use,
                                            struct ferry_overlap_clash *clash)
 {
@@ -245,8 +246,8 @@ static __attribute__((noinline)) int judge(const struct ferry_overlap *overlap,
 }
 
 /* Removes all within the range, and returns the first extent after it. */
-static __attribute__((noinline)) struct extent *
-clear(struct ferry_overlap *overlap, struct extent *extent, uint32_t start, uint32_t end)
+static __attribute__((noinline)) struct pool_extent *
+clear(struct ferry_overlap *overlap, struct pool_extent *extent, uint32_t start, uint32_t end)
 {
     if (extent->start < start)
         extent = split(overlap, extent, start);
@@ -258,7 +259,7 @@ clear(struct ferry_overlap *overlap, struct extent *extent, uint32_t start, uint
     return extent;
 }
 
-static inline void hand_over(const struct ferry_overlap *overlap, struct extent *extent,
+static inline void hand_over(const struct ferry_overlap *overlap, struct pool_extent *extent,
                              const struct ferry_overlap_use *use, enum state state)
 {
     extent->time_ns = use->time_ns;
@@ -272,7 +273,7 @@ static __attribute__((noinline)) int begin_with_care(struct ferry_overlap *overl
                                                      struct ferry_overlap_clash *clash)
 {
     const uint32_t end = use->offset + use->length;
-    struct extent *extent;
+    struct pool_extent *extent;
 
     if (!ferry_within(use->offset, use->length, overlap->size))
         return report(use, FERRY_OVERLAP_OUTSIDE, NULL, use->offset, end, clash);
@@ -287,10 +288,11 @@ static __attribute__((noinline)) int begin_with_care(struct ferry_overlap *overl
 }
 
 /* The extent that is exactly this range, in this state, or NULL. */
-static inline struct extent *find_exactly(const struct ferry_overlap *overlap,
-                                          const struct ferry_overlap_use *use, enum state state)
+static inline struct pool_extent *find_exactly(const struct ferry_overlap *overlap,
+                                               const struct ferry_overlap_use *use,
+                                               enum state state)
 {
-    struct extent *extent =
+    struct pool_extent *extent =
         use->offset < overlap->size ? overlap->first[use->offset >> overlap->shift] : NULL;
 
     if (!extent)
@@ -308,7 +310,7 @@ static inline int begin_fill(struct ferry_overlap *overlap, const struct ferry_o
                              struct ferry_overlap_clash *clash)
 {
     const uint64_t end = (uint64_t)use->offset + use->length;
-    struct extent *after;
+    struct pool_extent *after;
 
     if (end > overlap->size || !overlap->spares)
         return begin_with_care(overlap, use, clash);
@@ -326,7 +328,7 @@ static inline int begin_fill(struct ferry_overlap *overlap, const struct ferry_o
 int ferry_overlap_begin(struct ferry_overlap *overlap, const struct ferry_overlap_use *use,
                         struct ferry_overlap_clash *clash)
 {
-    struct extent *extent;
+    struct pool_extent *extent;
 
     if (use->fills)
         return begin_fill(overlap, use, clash);
@@ -340,7 +342,7 @@ int ferry_overlap_begin(struct ferry_overlap *overlap, const struct ferry_overla
 void ferry_overlap_end(struct ferry_overlap *overlap, const struct ferry_overlap_use *use,
                        bool completed)
 {
-    struct extent *extent = find_exactly(overlap, use, use->fills ? FILLING : DRAINING);
+    struct pool_extent *extent = find_exactly(overlap, use, use->fills ? FILLING : DRAINING);
 
     if (!extent)
         return;
@@ -367,7 +369,7 @@ static __attribute__((noinline)) int begin_and_end(struct ferry_overlap *overlap
 int ferry_overlap_touch(struct ferry_overlap *overlap, const struct ferry_overlap_use *use,
                         struct ferry_overlap_clash *clash)
 {
-    struct extent *extent = use->fills ? NULL : find_exactly(overlap, use, STAGED);
+    struct pool_extent *extent = use->fills ? NULL : find_exactly(overlap, use, STAGED);
 
     if (!extent)
         return begin_and_end(overlap, use, clash);
@@ -375,11 +377,19 @@ int ferry_overlap_touch(struct ferry_overlap *overlap, const struct ferry_overla
     return 0;
 }
 
-void ferry_overlap_forgive(struct ferry_overlap *overlap)
+__attribute__((cold)) void ferry_overlap_forgive(struct ferry_overlap *overlap)
 {
-    for (struct extent *extent = overlap->ends.next; extent != &overlap->ends;
+    for (struct pool_extent *extent = overlap->ends.next; extent != &overlap->ends;
          extent = extent->next)
         extent->forgiven = true;
+}
+
+void ferry_overlap_follow(struct ferry_overlap *overlap, uint64_t failures)
+{
+    if (__builtin_expect(failures == overlap->failures, 1))
+        return;
+    ferry_overlap_forgive(overlap);
+    overlap->failures = failures;
 }
 
 void ferry_overlap_relax(struct ferry_overlap *overlap)
@@ -392,7 +402,7 @@ uint64_t ferry_overlap_live(const struct ferry_overlap *overlap)
 {
     uint64_t live = 0;
 
-    for (const struct extent *extent = overlap->ends.next; extent != &overlap->ends;
+    for (const struct pool_extent *extent = overlap->ends.next; extent != &overlap->ends;
          extent = extent->next) {
         if (!extent->forgiven)
             live += extent->end - extent->start;

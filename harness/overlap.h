@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "core/allocator.h"
+#include "util/allocator.h"
 
 struct ferry_overlap;
 
@@ -64,6 +64,9 @@ int ferry_overlap_touch(struct ferry_overlap *overlap, const struct ferry_overla
 /* A connection has failed: the bytes now staged, or being staged, need not be read. Transfers that
  * are still touching them stay protected. */
 void ferry_overlap_forgive(struct ferry_overlap *overlap);
+/* The same, if `failures` has grown since the last call. A connection can end with no trace on
+ * either device, so its proxy's count is all that shows it. */
+void ferry_overlap_follow(struct ferry_overlap *overlap, uint64_t failures);
 /* From now on, reports only transfers that touch the same bytes at the same time. For a pool whose
  * readers cannot all be seen: a peer's RDMA read of an out pool, from another process. */
 void ferry_overlap_relax(struct ferry_overlap *overlap);

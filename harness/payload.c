@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "core/bytes.h"
+#include "util/bytes.h"
 
 #define STRIDE UINT64_C(0x9e3779b97f4a7c15)
 #define LOW_BITS UINT64_C(0x7f7f7f7f7f7f7f7f)

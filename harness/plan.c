@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/bytes.h"
+#include "util/bytes.h"
 
 enum {
     STREAM_OPERATIONS = 0x706c616e,
@@ -427,6 +427,17 @@ bool ferry_plan_next(const struct ferry_plan *plan, struct ferry_plan_cursor *cu
         add_counted_fault(plan, cursor->index, operation);
     cursor->index += plan->round_count;
     return true;
+}
+
+uint64_t ferry_plan_index_of(const struct ferry_plan *plan, const struct ferry_operation *operation)
+{
+    uint64_t index = 0;
+
+    if (!plan->scenario->listed)
+        return operation->id;
+    while (plan->scenario->operations[index].id != operation->id)
+        index++;
+    return index;
 }
 
 uint64_t ferry_plan_job_key(const struct ferry_plan *plan, uint32_t rank)

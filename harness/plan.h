@@ -23,9 +23,9 @@ struct ferry_operation {
     uint8_t buffers;
     uint8_t source_offset; /* From a 64-byte boundary. */
     uint8_t target_offset;
-    bool unsignalled;
     bool overlapping;
-    bool late_receive;
+    bool unsignalled : 1; /* So that it takes 32 bytes; a large run holds millions. */
+    bool late_receive : 1;
 };
 
 enum {
@@ -76,6 +76,10 @@ void ferry_plan_start(const struct ferry_plan *plan, uint32_t from, uint32_t to,
 /* False after the last. */
 bool ferry_plan_next(const struct ferry_plan *plan, struct ferry_plan_cursor *cursor,
                      struct ferry_operation *operation);
+
+/* Where a cursor finds the operation. For a list, that takes a search. */
+uint64_t ferry_plan_index_of(const struct ferry_plan *plan,
+                             const struct ferry_operation *operation);
 
 /* Never 0. */
 uint64_t ferry_plan_job_key(const struct ferry_plan *plan, uint32_t rank);

@@ -8,6 +8,13 @@ const char *const ferry_finding_kind_names[FERRY_FINDING_KIND_COUNT + 1] = {
     "none", "overlap", "corruption", "completion", "stall", "leak", "misuse", "crash", NULL,
 };
 
+const char *ferry_result_verdict(const struct ferry_result *result)
+{
+    if (!ferry_result_passed(result))
+        return "finding";
+    return result->untested[0] ? "untested" : "pass";
+}
+
 bool ferry_finding_report(struct ferry_finding *finding, enum ferry_finding_kind kind,
                           const char *checker, const char *format, ...)
 {

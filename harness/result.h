@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "core/counters.h"
+#include "core/api/counters.h"
 #include "os/error.h"
 #include "os/text.h"
 #include "settings/settings.h"
@@ -16,11 +16,12 @@ enum {
 };
 
 enum {
-    FERRY_MESSAGE_SIZE = 1024
+    FERRY_MESSAGE_SIZE = 1024,
+    FERRY_REASON_SIZE = 384,
 };
 
 enum ferry_finding_kind {
-    FERRY_FINDING_NONE, /* The verdict is "pass". */
+    FERRY_FINDING_NONE, /* The verdict is "pass" or "untested". */
     FERRY_FINDING_OVERLAP,
     FERRY_FINDING_CORRUPTION,
     FERRY_FINDING_COMPLETION,
@@ -41,10 +42,26 @@ struct ferry_finding {
     char message[FERRY_MESSAGE_SIZE]; /* What happened, in a sentence or two. */
 };
 
+/* How many of each counted fault of [faults] found something to strike. */
+struct ferry_struck {
+    uint32_t link_breaks;
+    uint32_t rank_stops;
+    uint32_t rank_hangs;
+    uint32_t rank_crashes;
+    uint32_t proxy_crashes;
+    uint32_t proxy_stops;
+    uint32_t card_losses;
+    uint32_t device_losses;
+};
+
 /* A zeroed struct is a pass with nothing done. All but `explanation` is plain data. */
 struct ferry_result {
     struct ferry_finding finding;
     struct ferry_text explanation; /* Lines that follow the message: last events, pools, rings. */
+
+    /* Why a run with no finding proves nothing, or "". harness/judge.h fills it in. */
+    char untested[FERRY_REASON_SIZE];
+    struct ferry_struck struck;
 
     char fabric[FERRY_NAME_SIZE];
     char device[FERRY_NAME_SIZE];
@@ -58,6 +75,7 @@ struct ferry_result {
     } ops;
     struct {
         bool reached;
+        bool begun;                     /* In the simulator, some of it took effect. */
         char note[4 * FERRY_NAME_SIZE]; /* How far it got; "" unless a listed order passed. */
     } order;
     uint64_t bytes;
@@ -65,15 +83,20 @@ struct ferry_result {
     uint64_t virtual_ns;                    /* In the simulator: the whole run, */
     uint64_t busy_ns;                       /* from the first post to the last completion, */
     uint64_t datagrams;                     /* the datagrams sent, */
+    uint64_t misaligned_dmas;               /* the DMAs that took the bounce path, */
     uint64_t events;                        /* and the events scheduled. */
     uint64_t counters[FERRY_COUNTER_COUNT]; /* Sums over all cores. */
     uint64_t marks[FERRY_MARK_COUNT];
 };
 
+/* No checker objected. Whether that proves anything is for ferry_result_verdict to say. */
 static inline bool ferry_result_passed(const struct ferry_result *result)
 {
     return result->finding.kind == FERRY_FINDING_NONE;
 }
+
+/* "finding", "untested" or "pass". */
+const char *ferry_result_verdict(const struct ferry_result *result);
 
 /* Records a finding, unless there is one: later ones are mostly its echoes. True if it did. */
 bool ferry_finding_report(struct ferry_finding *finding, enum ferry_finding_kind kind,
@@ -86,5 +109,11 @@ void ferry_result_name_backend(struct ferry_result *result, const char *fabric, 
                                const char *bus);
 /* Frees the explanation, and zeroes all. */
 void ferry_result_free(struct ferry_result *result);
+
+/* Hears, many times a second, how many of a run's operations have completed. Embed this in a struct
+ * of your own. */
+struct ferry_progress {
+    void (*show)(struct ferry_progress *progress, uint64_t completed, uint64_t planned);
+};
 
 #endif

@@ -8,7 +8,7 @@
 #include "os/memory.h"
 #include "os/text.h"
 
-static void make_small(struct ferry_config *config)
+void ferry_scenario_make_small(struct ferry_config *config)
 {
     config->pool_size = 256 << 10;
     config->segment_size = 32 << 10;
@@ -32,7 +32,6 @@ void ferry_scenario_init(struct ferry_scenario *scenario)
     for (enum ferry_section section = 0; section < FERRY_SECTION_COUNT; section++)
         reset_keys(ferry_section_keys(section), ferry_section_object(scenario, section));
     scenario->proxy = ferry_config_default;
-    make_small(&scenario->proxy);
 }
 
 void ferry_scenario_free(struct ferry_scenario *scenario)
@@ -91,6 +90,36 @@ static struct ferry_host_override *find_override(const struct ferry_scenario *sc
             return &scenario->overrides[i];
     }
     return NULL;
+}
+
+/* A number for the core that holds the rank's initiators, or its targets. */
+static uint32_t core_of(const struct ferry_scenario *scenario, uint32_t rank, bool initiates)
+{
+    const enum ferry_role role = ferry_scenario_role_of(scenario, rank);
+
+    return role == FERRY_ROLE_FAR || (role == FERRY_ROLE_NEAR && initiates)
+               ? FERRY_RANKS_MAX + ferry_scenario_host_of(scenario, rank)
+               : rank;
+}
+
+static uint64_t link_of(const struct ferry_scenario *scenario, uint32_t from, uint32_t to)
+{
+    const uint32_t one = core_of(scenario, from, true);
+    const uint32_t other = core_of(scenario, to, false);
+
+    return one < other ? (uint64_t)one << 32 | other : (uint64_t)other << 32 | one;
+}
+
+bool ferry_scenario_on_link(const struct ferry_scenario *scenario, uint32_t from, uint32_t to,
+                            uint32_t a, uint32_t b)
+{
+    const uint64_t link = link_of(scenario, from, to);
+    const uint32_t job = ferry_scenario_job_of(scenario, from);
+
+    /* A connect to another job's rank rides on the link of the job that makes it. */
+    return a != b &&
+           ((ferry_scenario_job_of(scenario, a) == job && link_of(scenario, a, b) == link) ||
+            (ferry_scenario_job_of(scenario, b) == job && link_of(scenario, b, a) == link));
 }
 
 const struct ferry_config *ferry_scenario_config(const struct ferry_scenario *scenario,

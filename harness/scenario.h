@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "core/config.h"
+#include "core/api/config.h"
 #include "ferry.h"
 #include "harness/result.h"
 #include "os/error.h"
@@ -20,7 +20,9 @@ enum {
     FERRY_SCENARIO_FORMAT = 1,
     FERRY_SCENARIO_SIZE_MAX = 16 << 20, /* Bytes in a file. */
     FERRY_HOSTS_MAX = 256,
-    FERRY_RANKS_MAX = 1024,
+    FERRY_CLUSTER_CARDS_MAX = 8, /* In one host. */
+    FERRY_RANKS_MAX = 32768,
+    FERRY_ROLES_MAX = 1024, /* Listed one by one. */
     FERRY_JOBS_MAX = 16,
     FERRY_OPERATION_SIZE_MAX = 1 << 30,
     FERRY_WINDOW_MAX = 4096,
@@ -37,16 +39,30 @@ enum ferry_cluster_role {
 
 struct ferry_cluster {
     uint32_t hosts;
+    uint32_t cards_per_host;
     uint32_t ranks_per_host;
     enum ferry_cluster_role role;
     uint32_t jobs; /* Rank r is in job r % jobs, and each job runs the pattern among its own. */
     /* The first `role_count` ranks have the enum ferry_role given here, whatever `role` says. */
     uint32_t role_count;
-    uint8_t roles[FERRY_RANKS_MAX];
+    uint8_t roles[FERRY_ROLES_MAX];
 };
 
 /* The simulated adapter and bus. The limits are those of struct ferry_fabric_limits. */
+/* With any but the first, the simulator runs the verbs backend on an adapter of that kind. */
+enum ferry_profile {
+    FERRY_PROFILE_NONE,
+    FERRY_PROFILE_STRICT,
+    FERRY_PROFILE_MLX4,
+    FERRY_PROFILE_MLX5,
+    FERRY_PROFILE_QIB,
+    FERRY_PROFILE_ROCE,
+};
+
+extern const char *const ferry_profile_names[]; /* Ends with NULL. */
+
 struct ferry_device_model {
+    enum ferry_profile profile;
     uint32_t max_send_depth;
     uint32_t max_inline;
     uint32_t max_qp_reads;
@@ -95,7 +111,13 @@ struct ferry_size_range {
     uint64_t most;
 };
 
+enum ferry_program {
+    FERRY_PROGRAM_STEADY,
+    FERRY_PROGRAM_CALLS,
+};
+
 struct ferry_scenario_workload {
+    enum ferry_program program;
     enum ferry_pattern pattern;
     uint32_t ops;
     struct ferry_size_range size;
@@ -112,6 +134,11 @@ struct ferry_scenario_workload {
     uint32_t late_receives;
     uint32_t crossed_connects;  /* For each pair of ranks: both connect at once. */
     uint32_t rejected_connects; /* For each connection: a first try is rejected or unheard. */
+    /* These four only for FERRY_PROGRAM_CALLS: */
+    uint32_t mistakes;
+    uint32_t illegal_calls;
+    uint32_t reconnects;
+    uint32_t strangers;
     uint64_t late_by_ns; /* The longest wait of a late receive, deregistration or disconnect. */
 };
 
@@ -131,10 +158,12 @@ struct ferry_faults {
     uint32_t rank_crashes;
     uint32_t proxy_crashes;
     uint32_t rank_hangs; /* Stopped for good. */
+    uint32_t proxy_stops;
     uint32_t card_losses;
     uint32_t device_losses;
     uint32_t garbage_ranks;
     uint32_t garbage_peers;
+    /* From here on, they are part of the operations. */
     uint32_t deregistrations; /* With work in flight, as are */
     uint32_t disconnects;     /* these. */
     uint32_t bad_keys;
@@ -219,8 +248,11 @@ struct ferry_scenario {
     uint32_t order_capacity;
 };
 
-/* Every key at its default. Pools and queues are small, so that set-up is cheap. */
+/* Every key at its default, which for a setting of the proxy is ferryd's. */
 void ferry_scenario_init(struct ferry_scenario *scenario);
+/* Pools and queues that are cheap to set up. A stored finding that leaves one of these out was
+ * found with it, so the values may never change. */
+void ferry_scenario_make_small(struct ferry_config *config);
 void ferry_scenario_free(struct ferry_scenario *scenario);
 /* `copy` holds nothing before. 0 or -ENOMEM. */
 int ferry_scenario_copy(const struct ferry_scenario *scenario, struct ferry_scenario *copy);
@@ -228,9 +260,15 @@ int ferry_scenario_copy(const struct ferry_scenario *scenario, struct ferry_scen
 /* Returns 0, or -EINVAL for a value out of range or an impossible combination. It is cheap. */
 int ferry_scenario_check(const struct ferry_scenario *scenario, struct ferry_error *error);
 
-/* Roughly the most bytes that a run needs. */
-uint64_t ferry_scenario_memory(const struct ferry_scenario *scenario);
-/* -ENOMEM if that is above `available`, saying what takes the most. */
+/* The most bytes that a run in the simulator needs. */
+struct ferry_memory_need {
+    uint64_t resident;
+    uint64_t mapped; /* Also the parts of pools that no traffic reaches. */
+};
+
+struct ferry_memory_need ferry_scenario_memory(const struct ferry_scenario *scenario);
+/* -ENOMEM, saying what takes the most, if more would be resident than `available`, or more mapped
+ * than this process may map. */
 int ferry_scenario_check_memory(const struct ferry_scenario *scenario, uint64_t available,
                                 struct ferry_error *error);
 
@@ -244,15 +282,27 @@ static inline uint32_t ferry_scenario_host_of(const struct ferry_scenario *scena
     return rank / scenario->cluster.ranks_per_host;
 }
 
+/* From 0 on each host, whose ranks fill its cards in order and evenly. SCIF's node is one more. */
+static inline uint32_t ferry_scenario_card_of(const struct ferry_scenario *scenario, uint32_t rank)
+{
+    const struct ferry_cluster *cluster = &scenario->cluster;
+
+    return rank % cluster->ranks_per_host * cluster->cards_per_host / cluster->ranks_per_host;
+}
+
 static inline uint32_t ferry_scenario_job_of(const struct ferry_scenario *scenario, uint32_t rank)
 {
     return rank % scenario->cluster.jobs;
 }
 
-/* Whether some party may send garbage that parses, by chance or as its order lists. */
+/* Whether some actor may send garbage that parses, by chance or as its order lists. */
 bool ferry_scenario_has_garbage(const struct ferry_scenario *scenario);
 
 enum ferry_role ferry_scenario_role_of(const struct ferry_scenario *scenario, uint32_t rank);
+/* Whether ranks `a` and `b` have a channel, either way, on the link that carries the operations of
+ * `from` on `to`. */
+bool ferry_scenario_on_link(const struct ferry_scenario *scenario, uint32_t from, uint32_t to,
+                            uint32_t a, uint32_t b);
 const struct ferry_config *ferry_scenario_config(const struct ferry_scenario *scenario,
                                                  uint32_t host);
 const struct ferry_device_model *ferry_scenario_device(const struct ferry_scenario *scenario,

@@ -1,6 +1,5 @@
-/* Whether a scenario can run: its values, their combinations, and the memory that it needs. */
+/* Whether a scenario can run: its values and their combinations. */
 #include <errno.h>
-#include <inttypes.h>
 
 #include "harness/scenario_keys.h"
 #include "settings/table.h"
@@ -46,6 +45,13 @@ static int check_host(const struct ferry_config *config, const struct ferry_devi
     return 0;
 }
 
+/* Whether hosts with these can reach each other. */
+static bool share_a_network(enum ferry_profile a, enum ferry_profile b)
+{
+    return (a == FERRY_PROFILE_NONE) == (b == FERRY_PROFILE_NONE) &&
+           (a == FERRY_PROFILE_ROCE) == (b == FERRY_PROFILE_ROCE);
+}
+
 static int check_operation(const struct ferry_scenario *scenario,
                            const struct ferry_scenario_operation *operation,
                            struct ferry_error *error)
@@ -88,6 +94,11 @@ int ferry_scenario_inspect(const struct ferry_scenario *scenario,
                               override->host, scenario->cluster.hosts - 1);
         if (check_host(&override->proxy, &override->device, error))
             return ferry_fail_within(error, -EINVAL, "on host %u", override->host);
+        if (!share_a_network(override->device.profile, scenario->device.profile))
+            return ferry_fail(error, -EINVAL,
+                              "the profile of host %u is %s, which cannot reach those with %s",
+                              override->host, ferry_profile_names[override->device.profile],
+                              ferry_profile_names[scenario->device.profile]);
     }
     blame->host = FERRY_AUTO;
 
@@ -105,130 +116,4 @@ int ferry_scenario_check(const struct ferry_scenario *scenario, struct ferry_err
     struct ferry_scenario_blame blame;
 
     return ferry_scenario_inspect(scenario, &blame, error);
-}
-
-/* Generous round figures for what the core, the client, the simulator and the oracle keep. */
-enum {
-    BYTES_FIXED = 32 << 20,
-    BYTES_PER_RANK = 64 << 10,
-    BYTES_PER_CHANNEL = 24 << 10,
-    BYTES_PER_RING_ENTRY = 128, /* Besides its inline payload. */
-    BYTES_PER_QUEUE_SLOT = 256,
-    BYTES_PER_PACKET = 4096,
-    BYTES_PER_EVENT = 48,
-    GUARD_BYTES = 256,
-};
-
-struct needs {
-    uint64_t pools;
-    uint64_t queues;
-    uint64_t connections;
-    uint64_t buffers;
-};
-
-static uint64_t smaller(uint64_t left, uint64_t right)
-{
-    return left < right ? left : right;
-}
-
-/* How many ordered pairs of ranks may carry operations, and how many each round has. */
-static uint64_t count_flows(const struct ferry_scenario *scenario, uint64_t *per_round)
-{
-    const uint64_t ranks = ferry_scenario_ranks(scenario);
-    const uint64_t jobs = scenario->cluster.jobs;
-    const uint64_t all = ranks * ((ranks + jobs - 1) / jobs - 1);
-
-    if (scenario->listed)
-        return *per_round = smaller(all, scenario->operation_count);
-    switch (scenario->workload.pattern) {
-    case FERRY_PATTERN_ALLTOALL:
-        return *per_round = all;
-    case FERRY_PATTERN_PAIR:
-        return *per_round = jobs;
-    case FERRY_PATTERN_PINGPONG:
-        return *per_round = 2 * jobs;
-    case FERRY_PATTERN_RANDOM:
-        *per_round = ranks;
-        return smaller(all, ranks * scenario->workload.rounds);
-    default:
-        return *per_round = ranks;
-    }
-}
-
-static uint64_t buffer_bytes(const struct ferry_scenario *scenario, uint64_t flows,
-                             uint64_t per_round)
-{
-    const struct ferry_scenario_workload *workload = &scenario->workload;
-    uint64_t largest = scenario->listed ? 0 : workload->size.most;
-    uint64_t count = scenario->listed ? scenario->operation_count : per_round * workload->rounds;
-
-    for (uint32_t i = 0; i < scenario->operation_count; i++) {
-        if (scenario->operations[i].size > largest)
-            largest = scenario->operations[i].size;
-    }
-    return 2 * smaller(count, flows * workload->window) * (largest + GUARD_BYTES);
-}
-
-static struct needs estimate(const struct ferry_scenario *scenario)
-{
-    const struct ferry_cluster *cluster = &scenario->cluster;
-    uint64_t per_round = 0;
-    const uint64_t flows = count_flows(scenario, &per_round);
-    struct needs needs = {.buffers = buffer_bytes(scenario, flows, per_round)};
-
-    for (uint32_t host = 0; host < cluster->hosts; host++) {
-        const struct ferry_config *config = ferry_scenario_config(scenario, host);
-        uint64_t cores = 1;
-        for (uint32_t i = 0; i < cluster->ranks_per_host; i++)
-            cores += ferry_scenario_role_of(scenario, host * cluster->ranks_per_host + i) !=
-                     FERRY_ROLE_FAR;
-
-        const uint64_t channel =
-            BYTES_PER_CHANNEL +
-            (uint64_t)config->ring_entries * 4 * (BYTES_PER_RING_ENTRY + config->inline_size) +
-            ((uint64_t)config->queue_depth + config->send_depth) * BYTES_PER_QUEUE_SLOT;
-        needs.connections += channel * flows / cluster->hosts;
-        needs.connections += (uint64_t)cluster->ranks_per_host * BYTES_PER_RANK;
-        needs.pools += 2 * config->pool_size * smaller(cluster->jobs, cluster->ranks_per_host);
-        needs.queues +=
-            cores * (((uint64_t)config->datagram_depth + config->packet_block) * BYTES_PER_PACKET +
-                     (uint64_t)config->history_depth * BYTES_PER_EVENT);
-    }
-    return needs;
-}
-
-uint64_t ferry_scenario_memory(const struct ferry_scenario *scenario)
-{
-    const struct needs needs = estimate(scenario);
-
-    return BYTES_FIXED + needs.pools + needs.queues + needs.connections + needs.buffers;
-}
-
-int ferry_scenario_check_memory(const struct ferry_scenario *scenario, uint64_t available,
-                                struct ferry_error *error)
-{
-    const struct needs needs = estimate(scenario);
-    const struct {
-        uint64_t bytes;
-        const char *remedy;
-    } parts[] = {
-        {needs.buffers, "buffers of the ranks; lower size or window, or use fewer ranks"},
-        {needs.pools, "pools; lower pool_size or hosts"},
-        {needs.connections,
-         "connections; lower hosts, ranks_per_host, ring_entries or queue_depth"},
-        {needs.queues, "queues; lower datagram_depth, packet_block or history_depth"},
-    };
-    const uint64_t total = ferry_scenario_memory(scenario);
-    size_t largest = 0;
-
-    if (total <= available)
-        return 0;
-    for (size_t i = 1; i < sizeof(parts) / sizeof(parts[0]); i++) {
-        if (parts[i].bytes > parts[largest].bytes)
-            largest = i;
-    }
-    return ferry_fail(error, -ENOMEM,
-                      "would not fit in memory: it needs about %" PRIu64 " MiB, and %" PRIu64
-                      " MiB is available. Most is for %s",
-                      total >> 20, available >> 20, parts[largest].remedy);
 }

@@ -1,6 +1,6 @@
 #include "harness/scenario_keys.h"
 
-#include "core/fabric.h"
+#include "core/api/fabric.h"
 #include "os/clock.h"
 #include "os/memory.h"
 #include "settings/table.h"
@@ -26,6 +26,7 @@
 
 static const char *const cluster_roles[] = {"far", "near", "host", "mixed", NULL};
 static const char *const rank_roles[] = {"far", "near", "host", NULL};
+static const char *const programs[] = {"steady", "calls", NULL};
 static const char *const patterns[] = {"alltoall", "incast", "ring", "pair",
                                        "pingpong", "random", NULL};
 static const char *const ops[] = {"write", "write_imm", "send", "read", "atomic", "message", NULL};
@@ -52,21 +53,26 @@ static const struct ferry_field run_keys[] = {
 
 static const struct ferry_field cluster_keys[] = {
     {CLUSTER(hosts), COUNT(1, FERRY_HOSTS_MAX), .initial = 2, .help = "Each has one proxy."},
+    {CLUSTER(cards_per_host), COUNT(1, FERRY_CLUSTER_CARDS_MAX), .initial = 1,
+     .help = "A host's ranks fill its cards in order and evenly. A card's ranks share its bus."},
     {CLUSTER(ranks_per_host), COUNT(1, FERRY_RANKS_MAX), .initial = 1,
-     .help = "Ranks are numbered host by host, from 0. There are 2 to 1024 in all."},
+     .help = "On all its cards together. Ranks are numbered host by host, from 0. There are 2 to "
+             "32768 in all."},
     {CLUSTER(role), FERRY_WORDS(CHOICE, cluster_roles),
      .help = "Of every rank. Mixed deals out far, near and host in turn."},
     {.name = "roles",
      .offset = offsetof(struct ferry_cluster, role_count),
-     .size = sizeof(uint32_t) + FERRY_RANKS_MAX,
+     .size = sizeof(uint32_t) + FERRY_ROLES_MAX,
      FERRY_WORDS(SEQUENCE, rank_roles),
-     .most = FERRY_RANKS_MAX,
+     .most = FERRY_ROLES_MAX,
      .help = "Of the first ranks, one each, in place of the above."},
     {CLUSTER(jobs), COUNT(1, FERRY_JOBS_MAX), .initial = 1,
      .help = "Ranks are dealt to the jobs in turn, and each job runs the pattern among its own."},
 };
 
 static const struct ferry_field workload_keys[] = {
+    {WORKLOAD(program), FERRY_WORDS(CHOICE, programs),
+     .help = "Steady keeps its connections and regions. Calls makes any call that ferry.h allows."},
     {WORKLOAD(pattern), FERRY_WORDS(CHOICE, patterns), .help = "Who posts to whom in one round."},
     {.name = "op",
      FERRY_MEMBER(struct ferry_scenario_workload, ops),
@@ -93,6 +99,13 @@ static const struct ferry_field workload_keys[] = {
     {WORKLOAD(late_receives), CHANCE, .help = "A receive is posted after its send."},
     {WORKLOAD(crossed_connects), CHANCE, .help = "Two ranks connect to each other at once."},
     {WORKLOAD(rejected_connects), CHANCE, .help = "A first try to connect is rejected or unheard."},
+    {WORKLOAD(mistakes), CHANCE,
+     .help = "With calls: an operation or a connect is made to fail, cut short or kept waiting."},
+    {WORKLOAD(illegal_calls), CHANCE,
+     .help = "With calls: a post is followed by a forbidden call."},
+    {WORKLOAD(reconnects), CHANCE, .help = "With calls: an operation goes on another connection."},
+    {WORKLOAD(strangers), CHANCE,
+     .help = "With calls: an operation goes to its own rank, or to one of another job."},
     {.name = "late_by",
      FERRY_MEMBER(struct ferry_scenario_workload, late_by_ns),
      FERRY_RANGE(DURATION, 0, 60 * FERRY_SECOND),
@@ -115,7 +128,9 @@ static const struct ferry_field fault_keys[] = {
     {FAULT(rank_crashes), TIMES, .help = "Ranks that die."},
     {FAULT(proxy_crashes), TIMES, .help = "Proxies that die, and start again."},
     {FAULT(rank_hangs), TIMES, .help = "Ranks that stop for good."},
-    {FAULT(card_losses), TIMES, .help = "Cards that vanish from the bus."},
+    {FAULT(proxy_stops), TIMES,
+     .help = "Proxies that stop for a while, which may outlast a timeout."},
+    {FAULT(card_losses), TIMES, .help = "Cards that vanish from the bus, with all their ranks."},
     {FAULT(device_losses), TIMES, .help = "Adapters that fail."},
     {FAULT(garbage_ranks), TIMES, .help = "Ranks that send their proxy garbage."},
     {FAULT(garbage_peers), TIMES, .help = "Cores that send their peers garbage."},
@@ -127,12 +142,18 @@ static const struct ferry_field fault_keys[] = {
 
 static const struct ferry_field schedule_keys[] = {
     {SCHEDULE(policy), FERRY_WORDS(CHOICE, policies),
-     .help =
-         "How the simulator departs from in-order scheduling. With listed, only as [order] says."},
+     .help = "How the simulator departs from in-order scheduling, besides [order]. With listed, "
+             "only as "
+             "[order] says, and no fault is drawn."},
     {SCHEDULE(victim), COUNT(0, INT32_MAX), FERRY_OR_AUTO, .help = "Which entity is starved."},
 };
 
+const char *const ferry_profile_names[] = {"none", "strict", "mlx4", "mlx5", "qib", "roce", NULL};
+
 static const struct ferry_field device_keys[] = {
+    {DEVICE(profile), FERRY_WORDS(CHOICE, ferry_profile_names),
+     .help = "Any but none runs the real verbs backend on a simulated adapter of that kind. The "
+             "limits below then lower the adapter's."},
     {DEVICE(max_send_depth), COUNT(2, FERRY_DEPTH_MAX), .initial = 16384,
      .help = "Work requests on one queue pair."},
     {DEVICE(max_inline), FERRY_RANGE(SIZE, 0, 1024), .initial = 256,
@@ -156,7 +177,8 @@ static const struct ferry_field device_keys[] = {
     {DEVICE(link_bandwidth), RATE, .initial = 7 * GIGA, .help = "Of the fabric. 0 is unlimited."},
     {DEVICE_TIME(link_latency), FERRY_RANGE(DURATION, 0, FERRY_SECOND),
      .initial = FERRY_MICROSECOND, .help = "Of the fabric, one way."},
-    {DEVICE(bus_bandwidth), RATE, .initial = 6 * GIGA, .help = "Of the bus. 0 is unlimited."},
+    {DEVICE(bus_bandwidth), RATE, .initial = 6 * GIGA,
+     .help = "Of each card's bus. 0 is unlimited."},
     {DEVICE_TIME(bus_latency), FERRY_RANGE(DURATION, 0, FERRY_SECOND),
      .initial = 2 * FERRY_MICROSECOND, .help = "Of the bus, one way."},
 };
@@ -230,4 +252,21 @@ const void *ferry_section_view(const struct ferry_scenario *scenario, enum ferry
 struct ferry_field_table ferry_operation_keys(void)
 {
     return (struct ferry_field_table)TABLE(operation_keys);
+}
+
+bool ferry_fault_is_drawn(const struct ferry_field *key)
+{
+    return key->offset < offsetof(struct ferry_faults, deregistrations);
+}
+
+const struct ferry_field *ferry_scenario_drawn_fault(const struct ferry_scenario *scenario)
+{
+    const struct ferry_field_table keys = ferry_section_keys(FERRY_SECTION_FAULTS);
+
+    for (size_t i = 0; i < keys.count; i++) {
+        if (ferry_fault_is_drawn(&keys.fields[i]) &&
+            ferry_field_get(&keys.fields[i], &scenario->faults))
+            return &keys.fields[i];
+    }
+    return NULL;
 }

@@ -31,6 +31,12 @@ struct ferry_field_table ferry_section_keys(enum ferry_section section);
 void *ferry_section_object(struct ferry_scenario *scenario, enum ferry_section section);
 const void *ferry_section_view(const struct ferry_scenario *scenario, enum ferry_section section);
 
+/* Whether a key of [faults] is drawn as the run goes, and so is off with `policy = listed`. The
+ * rest are part of the operations. */
+bool ferry_fault_is_drawn(const struct ferry_field *key);
+/* The first such key that is not 0, or NULL. */
+const struct ferry_field *ferry_scenario_drawn_fault(const struct ferry_scenario *scenario);
+
 /* Of a struct ferry_scenario_operation: the kind that begins its line, and the details after it. */
 extern const struct ferry_field ferry_operation_kind_key;
 struct ferry_field_table ferry_operation_keys(void);

@@ -51,6 +51,14 @@ static void copy_rank(struct ferry_visitor *visitor, const struct ferry_rank_vie
                              &snapshot->rank_capacity);
 }
 
+static void copy_link(struct ferry_visitor *visitor, const struct ferry_link_view *link)
+{
+    struct ferry_snapshot *snapshot = (struct ferry_snapshot *)visitor;
+
+    snapshot->links = append(snapshot, snapshot->links, link, sizeof(*link), &snapshot->link_count,
+                             &snapshot->link_capacity);
+}
+
 static void copy_channel(struct ferry_visitor *visitor, const struct ferry_channel_view *channel)
 {
     struct ferry_snapshot *snapshot = (struct ferry_snapshot *)visitor;
@@ -70,8 +78,13 @@ static void copy_event(struct ferry_visitor *visitor, const struct ferry_history
 void ferry_snapshot_take(struct ferry_snapshot *snapshot,
                          const struct ferry_explain_subject *subject)
 {
-    const struct ferry_visitor visitor = {copy_device, copy_pool,    copy_slice,
-                                          copy_rank,   copy_channel, copy_event};
+    const struct ferry_visitor visitor = {.device = copy_device,
+                                          .pool = copy_pool,
+                                          .slice = copy_slice,
+                                          .rank = copy_rank,
+                                          .link = copy_link,
+                                          .channel = copy_channel,
+                                          .history = copy_event};
 
     memset(snapshot, 0, sizeof(*snapshot));
     snapshot->visitor = visitor;
@@ -84,6 +97,7 @@ void ferry_snapshot_free(struct ferry_snapshot *snapshot)
     free(snapshot->pools);
     free(snapshot->slices);
     free(snapshot->ranks);
+    free(snapshot->links);
     free(snapshot->channels);
     free(snapshot->events);
 }
@@ -106,4 +120,31 @@ const struct ferry_snapshot_pool *ferry_snapshot_pool_at(const struct ferry_snap
             return &snapshot->pools[i];
     }
     return NULL;
+}
+
+struct link_match {
+    struct ferry_visitor visitor;
+    uint32_t qp_number;
+    struct ferry_link_view *link;
+    bool found;
+};
+
+static void match_link(struct ferry_visitor *visitor, const struct ferry_link_view *link)
+{
+    struct link_match *search = (struct link_match *)visitor;
+
+    if (link->qp_number == search->qp_number) {
+        *search->link = *link;
+        search->found = true;
+    }
+}
+
+bool ferry_snapshot_link(const struct ferry_core *core, uint32_t qp_number,
+                         struct ferry_link_view *link)
+{
+    struct link_match search = {{.link = match_link}, qp_number, link, false};
+
+    if (core)
+        ferry_core_visit(core, &search.visitor);
+    return search.found;
 }

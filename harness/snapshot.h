@@ -16,11 +16,13 @@ struct ferry_snapshot {
     } * pools;
     struct ferry_slice_view *slices;
     struct ferry_rank_view *ranks;
+    struct ferry_link_view *links;
     struct ferry_channel_view *channels; /* Their texts are static. */
     struct ferry_history_event *events;
     uint32_t pool_count, pool_capacity;
     uint32_t slice_count, slice_capacity;
     uint32_t rank_count, rank_capacity;
+    uint32_t link_count, link_capacity;
     uint32_t channel_count, channel_capacity;
     uint32_t event_count, event_capacity;
 };
@@ -35,5 +37,10 @@ const struct ferry_channel_view *ferry_snapshot_channel(const struct ferry_snaps
                                                         uint32_t id);
 const struct ferry_snapshot_pool *ferry_snapshot_pool_at(const struct ferry_snapshot *snapshot,
                                                          const uint8_t *memory);
+
+/* Copies only the link that works on that queue pair, and allocates nothing. False if there is no
+ * such link, or `core` is NULL. */
+bool ferry_snapshot_link(const struct ferry_core *core, uint32_t qp_number,
+                         struct ferry_link_view *link);
 
 #endif

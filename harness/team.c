@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <string.h>
 
-#include "core/assert.h"
-#include "core/list.h"
+#include "util/assert.h"
+#include "util/list.h"
 
-struct member {
+struct team_member {
     struct ferry_workload *workload;
     bool removed;
 };
@@ -15,9 +15,10 @@ struct ferry_team {
     struct ferry_workload_host host;
     struct ferry_team_owner *owner;
     struct ferry_allocator *allocator;
+    struct ferry_directory *directory;
     uint32_t size;
     uint32_t first_busy; /* All before it are done or removed. */
-    struct member members[];
+    struct team_member members[];
 };
 
 static struct ferry_team *team_of(struct ferry_workload_host *host)
@@ -27,15 +28,15 @@ static struct ferry_team *team_of(struct ferry_workload_host *host)
 
 static size_t team_bytes(uint32_t size)
 {
-    return sizeof(struct ferry_team) + size * sizeof(struct member);
+    return sizeof(struct ferry_team) + size * sizeof(struct team_member);
 }
 
-static void send_note(struct ferry_workload_host *host, uint32_t from, uint32_t to,
-                      const uint8_t *note, uint32_t length)
+static void send_control(struct ferry_workload_host *host, uint32_t from, uint32_t to,
+                         const uint8_t *control, uint32_t length)
 {
-    const struct member *member = &team_of(host)->members[to];
+    const struct team_member *member = &team_of(host)->members[to];
     const int error =
-        member->removed ? 0 : ferry_workload_deliver(member->workload, from, note, length);
+        member->removed ? 0 : ferry_workload_deliver(member->workload, from, control, length);
 
     FERRY_ASSERT(!error);
 }
@@ -51,7 +52,7 @@ static void violate(struct ferry_workload_host *host, const struct ferry_violati
 {
     struct ferry_team_owner *owner = team_of(host)->owner;
 
-    if (!violation->excusable || !owner->excused(owner, violation))
+    if (!violation->fault_may_explain || !owner->expected(owner, violation))
         owner->violate(owner, violation);
 }
 
@@ -64,6 +65,13 @@ static void observe(struct ferry_workload_host *host, enum ferry_workload_event 
     owner->observe(owner, event, operation, sequence, status);
 }
 
+static void expect_timeout(struct ferry_workload_host *host, uint64_t after_ns)
+{
+    struct ferry_team_owner *owner = team_of(host)->owner;
+
+    owner->expect_timeout(owner, after_ns);
+}
+
 int ferry_team_open(const struct ferry_plan *plan, struct ferry_team_owner *owner,
                     struct ferry_allocator *allocator, struct ferry_team **opened)
 {
@@ -72,15 +80,27 @@ int ferry_team_open(const struct ferry_plan *plan, struct ferry_team_owner *owne
 
     if (!team)
         return -ENOMEM;
-    team->host.send = send_note;
+    team->host.send = send_control;
     team->host.wake = wake;
     team->host.violate = violate;
     team->host.observe = owner->observe ? observe : NULL;
+    team->host.expect_timeout = owner->expect_timeout ? expect_timeout : NULL;
     team->owner = owner;
     team->allocator = allocator;
     team->size = plan->ranks;
+    if (ferry_directory_open(plan, allocator, &team->directory)) {
+        ferry_team_close(team);
+        return -ENOMEM;
+    }
     for (uint32_t rank = 0; rank < plan->ranks; rank++) {
-        const struct ferry_workload_setup setup = {plan, rank, &team->host, allocator, false};
+        const uint32_t host = ferry_scenario_host_of(plan->scenario, rank);
+        const struct ferry_workload_setup setup = {
+            .directory = team->directory,
+            .rank = rank,
+            .host = &team->host,
+            .allocator = allocator,
+            .config = ferry_scenario_config(plan->scenario, host),
+        };
 
         if (ferry_workload_open(&setup, &team->members[rank].workload)) {
             ferry_team_close(team);
@@ -95,6 +115,8 @@ void ferry_team_close(struct ferry_team *team)
 {
     for (uint32_t rank = 0; rank < team->size && team->members[rank].workload; rank++)
         ferry_workload_close(team->members[rank].workload);
+    if (team->directory)
+        ferry_directory_close(team->directory);
     team->allocator->release(team->allocator, team, team_bytes(team->size), FERRY_ALLOCATE_STATE);
 }
 
@@ -123,7 +145,7 @@ void ferry_team_distrust(struct ferry_team *team, uint32_t rank, uint32_t peer)
 bool ferry_team_done(struct ferry_team *team)
 {
     for (; team->first_busy < team->size; team->first_busy++) {
-        const struct member *member = &team->members[team->first_busy];
+        const struct team_member *member = &team->members[team->first_busy];
 
         if (!member->removed && ferry_workload_phase(member->workload) != FERRY_WORKLOAD_DONE)
             return false;

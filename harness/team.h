@@ -1,5 +1,6 @@
-/* The workloads of all ranks in one process. Notes are delivered at once, so the target's memory is
- * checked at the very instant that an operation completes, even while the target is stopped.
+/* The workloads of all ranks in one process. Control messages are delivered at once, so the
+ * target's memory is checked at the very instant that an operation completes, even while the target
+ * is stopped.
  *
  * The owner opens a client for each rank, and attaches and steps its workload as
  * harness/workload.h describes. */
@@ -11,16 +12,17 @@
 struct ferry_team;
 
 /* Embed this in a struct of your own. The callbacks are as in struct ferry_workload_host, except
- * that `violate` hears only of what is not excused. */
+ * that `violate` hears only of what no fault explains. */
 struct ferry_team_owner {
     void (*wake)(struct ferry_team_owner *owner, uint32_t rank);
     void (*violate)(struct ferry_team_owner *owner, const struct ferry_violation *violation);
-    /* Whether a fault so far accounts for an excusable violation: one that touched its rank, its
+    /* Whether a fault so far accounts for a violation: one that touched its rank, its
      * peer, their proxies or what joins them. */
-    bool (*excused)(struct ferry_team_owner *owner, const struct ferry_violation *violation);
+    bool (*expected)(struct ferry_team_owner *owner, const struct ferry_violation *violation);
     void (*observe)(struct ferry_team_owner *owner, enum ferry_workload_event event,
                     const struct ferry_operation *operation, uint32_t sequence,
-                    enum ferry_status status); /* May be NULL. */
+                    enum ferry_status status); /* May be NULL, as may */
+    void (*expect_timeout)(struct ferry_team_owner *owner, uint64_t after_ns); /* this. */
 };
 
 /* All three are borrowed. Returns 0 or -ENOMEM. */

@@ -18,8 +18,8 @@
  * 6. On one connection, writes and atomics to the same bytes take effect in posting order, and a
  *    read sees earlier writes. A write may overtake an earlier read unless it is fenced.
  *
- * With the setting eager_completion, success of a write or send may mean only that its source can
- * be reused. FERRY_OP_FLUSH then gives promise 2 for all that came before it. */
+ * If the rank itself sets eager_completion, success of a write or send may mean only that its
+ * source can be reused. FERRY_OP_FLUSH then gives promise 2 for all that came before it. */
 #ifndef FERRY_H
 #define FERRY_H
 
@@ -46,6 +46,11 @@ struct ferry_address {
     uint8_t bytes[40];
 };
 
+/* An address for other libraries' formats, which have less room. */
+struct ferry_short_address {
+    uint8_t bytes[25];
+};
+
 /* Lets ranks of the same job reach a region. */
 struct ferry_key {
     uint8_t bytes[32];
@@ -68,9 +73,17 @@ enum ferry_status {
     FERRY_PROXY_LOST,    /* This rank's proxy is gone. */
     FERRY_REJECTED,      /* The peer called ferry_reject. */
     FERRY_UNREACHABLE,   /* No such rank, or it does not listen on that service. */
-    FERRY_NO_RESOURCES,  /* Memory or the device ran out while something was set up. */
+    FERRY_NO_RESOURCES,  /* Something ran out in set-up; the event's `value` says what. */
     FERRY_PROTOCOL,      /* The peer broke the protocol, or speaks another version. */
     FERRY_DISCONNECTED,  /* One side called ferry_disconnect. */
+};
+
+/* What ran out, here or at the peer. ferry_resource_text names the setting that governs it. */
+enum ferry_resource {
+    FERRY_RESOURCE_MEMORY,
+    FERRY_RESOURCE_DEVICE, /* The adapter's queue pairs, keys or address handles. */
+    FERRY_RESOURCE_RECEIVES,
+    FERRY_RESOURCE_CONNECTIONS,
 };
 
 /* Any region can be the source of local operations. */
@@ -178,6 +191,10 @@ struct ferry_options {
     const char *const *settings;
 };
 
+/* The key of the job that a launcher started this process in: FERRY_JOB_KEY, or Open MPI's own
+ * secret, or else one made from the launcher's name for the job and the user's ~/.ferry-secret,
+ * which is created if it is missing. ferry_last_error says what failed. */
+FERRY_API int ferry_job_key(uint64_t *key);
 /* Opens the devices and waits for the proxy, with a deadline. ferry_last_error says what failed. */
 FERRY_API int ferry_open(const struct ferry_options *options, struct ferry_context **context);
 /* Ends all connections and frees everything. Returns how many regions, connections and operations
@@ -186,6 +203,14 @@ FERRY_API int ferry_close(struct ferry_context *context);
 FERRY_API void ferry_query(const struct ferry_context *context,
                            struct ferry_capabilities *capabilities);
 FERRY_API void ferry_address(const struct ferry_context *context, struct ferry_address *address);
+/* A short address leaves out what all ranks that can reach one another have in common, such as an
+ * InfiniBand subnet prefix or the first 32 bits of an IPv6 address. Expanding takes that from the
+ * context's own address, and gives -ENETUNREACH if it sees that the two differ there. */
+FERRY_API void ferry_address_shorten(const struct ferry_address *address,
+                                     struct ferry_short_address *shortened);
+FERRY_API int ferry_address_expand(const struct ferry_context *context,
+                                   const struct ferry_short_address *shortened,
+                                   struct ferry_address *address);
 
 /* Memory that moves fastest: whole zeroed pages, which a forked child must not use. NULL if there
  * is none. Free with the same size. */
@@ -198,6 +223,19 @@ FERRY_API int ferry_register(struct ferry_context *context, void *address, size_
                              uint32_t access, struct ferry_region **region);
 FERRY_API int ferry_deregister(struct ferry_context *context, struct ferry_region *region);
 FERRY_API void ferry_region_key(const struct ferry_region *region, struct ferry_key *key);
+/* A key in 8 bytes, 32 bits of them secret. With the key that it expands to, the `offset` of work
+ * is an address in the region's owner, and a write is placed by the core that serves the owner. */
+FERRY_API uint64_t ferry_region_short_key(const struct ferry_region *region);
+FERRY_API void ferry_key_expand(uint64_t short_key, struct ferry_key *key);
+
+/* As ferry_register and ferry_deregister, but a released region may stay registered, so that
+ * acquiring its memory again does not wait for the proxy. The memory may be unmapped meanwhile: a
+ * region is reused only if the same pages are still there. It may end after the range and, unless
+ * peers may write it, start before it: then reach it by short key. Its keys work while it is kept.
+ */
+FERRY_API int ferry_region_acquire(struct ferry_context *context, void *address, size_t length,
+                                   uint32_t access, struct ferry_region **region);
+FERRY_API int ferry_region_release(struct ferry_context *context, struct ferry_region *region);
 
 /* Requests for a service that is not listened to end as FERRY_UNREACHABLE. Up to 16 services. */
 FERRY_API int ferry_listen(struct ferry_context *context, uint32_t service);
@@ -251,7 +289,8 @@ FERRY_API int ferry_arm(struct ferry_context *context);
 FERRY_API int ferry_descriptor(const struct ferry_context *context);
 
 FERRY_API const char *ferry_status_text(enum ferry_status status);
-/* Cause and remedy of this thread's last failed ferry_open or ferry_register. */
+FERRY_API const char *ferry_resource_text(enum ferry_resource resource);
+/* Cause and remedy of this thread's last failure to open, to register or to find a job key. */
 FERRY_API const char *ferry_last_error(void);
 FERRY_API const char *ferry_version(void);
 

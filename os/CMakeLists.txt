@@ -1,9 +1,11 @@
-ferry_layer(os SOURCES clock.c error.c file.c locked_memory.c memory.c random.c text.c wait_set.c USES ferry_core)
+ferry_layer(os SOURCES backing.c child_pages.c clock.c descriptor_limit.c descriptors.c error.c file.c
+                       locked_memory.c mappings.c memory.c pinned.c process.c random.c text.c
+                       thread.c wait_set.c warning.c USES ferry_core)
 # Before glibc 2.17, clock_gettime is in librt.
-target_link_libraries(ferry_os PUBLIC rt)
+target_link_libraries(ferry_os PUBLIC rt pthread)
 
 # The build id is a library of its own, so that an edit relinks only the programs that show it.
-set(hashed include core client os settings backends runtime harness sim)
+set(hashed include util core os settings backends runtime harness sim tools)
 list(JOIN hashed "," hashed)
 add_custom_target(ferry_build_id_source
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}

@@ -10,6 +10,8 @@
 
 /* Nanoseconds of the monotonic clock. */
 uint64_t ferry_clock_ns(void);
+/* The processor time that this process has used. */
+uint64_t ferry_clock_cpu_ns(void);
 
 /* A timeout for poll(2) that ends no earlier than `deadline_ns`; -1 if that is UINT64_MAX. */
 int ferry_clock_timeout_ms(uint64_t now_ns, uint64_t deadline_ns);

@@ -11,6 +11,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum {
+    LINKS_MAX = 40 /* As in the kernel. */
+};
+
 static int read_to_end(int descriptor, size_t limit, struct ferry_text *text)
 {
     char block[16384];
@@ -91,6 +95,11 @@ static int replace_file(const char *path, const struct ferry_text *text)
     return status;
 }
 
+static bool is_standard_stream(const char *path)
+{
+    return ferry_string_starts_with(path, "/dev/std") || ferry_string_starts_with(path, "/dev/fd/");
+}
+
 /* /dev/stdout may lead to a regular file, which must not be swapped behind its other writers. */
 static bool is_stream(const char *path)
 {
@@ -98,8 +107,7 @@ static bool is_stream(const char *path)
 
     if (stat(path, &about) != 0)
         return false;
-    return !S_ISREG(about.st_mode) || ferry_string_starts_with(path, "/dev/std") ||
-           ferry_string_starts_with(path, "/dev/fd/");
+    return !S_ISREG(about.st_mode) || is_standard_stream(path);
 }
 
 int ferry_file_write(const char *path, const struct ferry_text *text, struct ferry_error *error)
@@ -127,13 +135,78 @@ int ferry_file_check_writable(const char *path, struct ferry_error *error)
     return ferry_fail_errno(error, "%s: cannot write", path);
 }
 
+bool ferry_file_is_regular(const char *path)
+{
+    struct stat about;
+
+    return stat(path, &about) == 0 && S_ISREG(about.st_mode);
+}
+
+/* Where a file that does not exist would be made: through any dangling links, and in the real path
+ * of its directory. */
+static bool find_birthplace(const char *path, char place[PATH_MAX])
+{
+    char name[PATH_MAX];
+    char parent[PATH_MAX];
+    char directory[PATH_MAX];
+
+    if (!ferry_string_copy(place, PATH_MAX, path))
+        return false;
+    for (int links = 0; links < LINKS_MAX; links++) {
+        const char *slash = strrchr(place, '/');
+        const ssize_t length = readlink(place, name, sizeof(name) - 1);
+
+        if (length < 0)
+            ferry_string_copy(name, sizeof(name), slash ? slash + 1 : place);
+        else
+            name[length] = '\0';
+        ferry_string_copy(parent, sizeof(parent), place);
+        if (!realpath(dirname(parent), directory))
+            return length < 0;
+        if (name[0] == '/')
+            ferry_string_copy(place, PATH_MAX, name);
+        else if (snprintf(place, PATH_MAX, "%s/%s", directory, name) >= PATH_MAX)
+            return false;
+        if (length < 0)
+            return true;
+    }
+    return false;
+}
+
 bool ferry_file_same(const char *left, const char *right)
 {
     struct stat one;
     struct stat other;
+    const bool left_exists = stat(left, &one) == 0;
+    const bool right_exists = stat(right, &other) == 0;
+    char places[2][PATH_MAX];
 
-    return stat(left, &one) == 0 && stat(right, &other) == 0 && S_ISREG(one.st_mode) &&
-           one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+    if (left_exists || right_exists)
+        return left_exists && right_exists && (S_ISREG(one.st_mode) || S_ISSOCK(one.st_mode)) &&
+               one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+    return find_birthplace(left, places[0]) && find_birthplace(right, places[1]) &&
+           strcmp(places[0], places[1]) == 0;
+}
+
+/* Several outputs may be appended to one stream. */
+static bool clash(const char *left, const char *right)
+{
+    return left && right && ferry_file_same(left, right) &&
+           !(is_standard_stream(left) && is_standard_stream(right));
+}
+
+int ferry_files_check_apart(const struct ferry_named_file *files, size_t count,
+                            struct ferry_error *error)
+{
+    for (size_t later = 1; later < count; later++) {
+        for (size_t earlier = 0; earlier < later; earlier++) {
+            if (clash(files[earlier].path, files[later].path))
+                return ferry_fail(error, -EINVAL,
+                                  "%s %s would overwrite %s; give each a file of its own",
+                                  files[later].name, files[later].path, files[earlier].name);
+        }
+    }
+    return 0;
 }
 
 int ferry_directory_make(const char *path, struct ferry_error *error)

@@ -18,8 +18,19 @@ int ferry_file_write(const char *path, const struct ferry_text *text, struct fer
 /* Says before long work whether ferry_file_write is likely to be refused. Changes nothing. */
 int ferry_file_check_writable(const char *path, struct ferry_error *error);
 
-/* Whether both exist and are one regular file. */
+bool ferry_file_is_regular(const char *path);
+
+/* Whether both name one regular file or socket, or would once it is made. */
 bool ferry_file_same(const char *left, const char *right);
+
+struct ferry_named_file {
+    const char *name; /* For a message: "log_file", "the scenario". */
+    const char *path; /* NULL if there is none. */
+};
+
+/* -EINVAL if any two are the same, as above. List those that are only read first. */
+int ferry_files_check_apart(const struct ferry_named_file *files, size_t count,
+                            struct ferry_error *error);
 
 /* As mkdir -p. */
 int ferry_directory_make(const char *path, struct ferry_error *error);

@@ -1,8 +1,9 @@
 #include "os/locked_memory.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/resource.h>
+
+#include "os/warning.h"
 
 uint64_t ferry_locked_memory_limit(void)
 {
@@ -20,8 +21,7 @@ void ferry_locked_memory_warn(const char *what)
 
     if (limit == UINT64_MAX || !__sync_bool_compare_and_swap(&warned, 0, 1))
         return;
-    (void)fprintf(stderr,
-                  "ferry: the adapter could not pin %s, and the locked-memory limit is %" PRIu64
-                  " KiB: " FERRY_LOCKED_MEMORY_REMEDY "\n",
-                  what, limit / 1024);
+    ferry_warn("the adapter could not pin %s, and the locked-memory limit is %" PRIu64
+               " KiB: " FERRY_LOCKED_MEMORY_REMEDY,
+               what, limit / 1024);
 }

@@ -13,7 +13,7 @@
 uint64_t ferry_locked_memory_limit(void);
 
 /* For a refusal to pin `what`, where the caller can pass on only a number: if there is a limit,
- * says on standard error how to raise it, once in a process. */
+ * warns how to raise it, once in a process. */
 void ferry_locked_memory_warn(const char *what);
 
 #endif

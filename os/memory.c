@@ -100,19 +100,27 @@ static void lower_to_cgroup(const char *controller, const char *root, const char
     } while (last_slash);
 }
 
-uint64_t ferry_memory_available(void)
+uint64_t ferry_address_space_limit(void)
 {
-    uint64_t least = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t least = UINT64_MAX;
     struct rlimit limit;
 
-    lower_to_number_in("/proc/meminfo", "MemAvailable:", 1024, &least);
-    lower_to_cgroup("0::", "/sys/fs/cgroup", "memory.max", &least);
-    lower_to_cgroup(":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", &least);
     if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < least)
         least = limit.rlim_cur;
     if (getrlimit(RLIMIT_DATA, &limit) == 0 && limit.rlim_cur < least)
         least = limit.rlim_cur;
     return least;
+}
+
+uint64_t ferry_memory_available(void)
+{
+    uint64_t least = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    const uint64_t address_space = ferry_address_space_limit();
+
+    lower_to_number_in("/proc/meminfo", "MemAvailable:", 1024, &least);
+    lower_to_cgroup("0::", "/sys/fs/cgroup", "memory.max", &least);
+    lower_to_cgroup(":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", &least);
+    return least < address_space ? least : address_space;
 }
 
 void *ferry_array_grow(void *items, size_t item_size, uint32_t count, uint32_t *capacity)

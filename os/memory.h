@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "core/allocator.h"
+#include "util/allocator.h"
 
 #define FERRY_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -17,6 +17,8 @@ extern struct ferry_allocator ferry_system_allocator;
 /* Bytes that this process could still use: the least of what the machine has available, the
  * limits of its control groups, and its own limits on address space and data. */
 uint64_t ferry_memory_available(void);
+/* How much this process may map, touched or not, by `ulimit`. UINT64_MAX if there is no limit. */
+uint64_t ferry_address_space_limit(void);
 
 /* Returns `items`, moved if need be, with room for item number `count`; it doubles `*capacity` when
  * that is reached. NULL if memory ran out, in which case nothing has changed. */

@@ -6,17 +6,23 @@
 
 #include "os/clock.h"
 
-uint64_t ferry_random_fresh(void)
+bool ferry_random_secret(uint64_t *number)
 {
-    uint64_t number = 0;
     ssize_t length = 0;
     const int descriptor = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
 
     if (descriptor >= 0) {
-        length = TEMP_FAILURE_RETRY(read(descriptor, &number, sizeof(number)));
+        length = TEMP_FAILURE_RETRY(read(descriptor, number, sizeof(*number)));
         close(descriptor);
     }
-    if (length == (ssize_t)sizeof(number))
+    return length == (ssize_t)sizeof(*number);
+}
+
+uint64_t ferry_random_fresh(void)
+{
+    uint64_t number = 0;
+
+    if (ferry_random_secret(&number))
         return number;
     return ferry_random_stream(ferry_clock_ns(), (uint64_t)getpid(), 0).state;
 }

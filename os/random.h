@@ -30,7 +30,7 @@ static inline uint64_t ferry_random_next(struct ferry_random *random)
 }
 
 /* The stream of one entity: number `index` among those of its `kind`. Streams are independent, so
- * what one entity draws does not change the fate of another. */
+ * what one entity draws does not change the decision of another. */
 static inline struct ferry_random ferry_random_stream(uint64_t seed, uint64_t kind, uint64_t index)
 {
     struct ferry_random random = {seed};
@@ -68,5 +68,7 @@ static inline bool ferry_random_chance(struct ferry_random *random, uint32_t mil
 /* A number that differs at every call and in every process: for a seed that nobody chose, or a
  * key. It comes from /dev/urandom, or failing that from the clock. */
 uint64_t ferry_random_fresh(void);
+/* From the kernel alone, so that it cannot be guessed. False if the kernel gives none. */
+bool ferry_random_secret(uint64_t *number);
 
 #endif

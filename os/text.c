@@ -167,6 +167,16 @@ static void add_characters(struct ferry_text *text, const char *string, bool mar
     }
 }
 
+void ferry_text_add_lines(struct ferry_text *text, const char *prefix, const char *lines)
+{
+    while (*lines) {
+        const size_t length = strcspn(lines, "\r\n");
+
+        ferry_text_printf(text, "%s%.*s\n", prefix, (int)length, lines);
+        lines += length + (lines[length] != '\0');
+    }
+}
+
 void ferry_text_add_utf8(struct ferry_text *text, const char *string)
 {
     add_characters(text, string, false);

@@ -28,6 +28,8 @@ void ferry_text_add_bytes(struct ferry_text *text, const char *bytes, size_t len
 void ferry_text_printf(struct ferry_text *text, const char *format, ...) FERRY_PRINTF(2, 3);
 void ferry_text_vprintf(struct ferry_text *text, const char *format, va_list arguments)
     FERRY_PRINTF(2, 0);
+/* Each of the lines, after `prefix` and with its end. */
+void ferry_text_add_lines(struct ferry_text *text, const char *prefix, const char *lines);
 
 /* A user's text, so that it stays text. */
 /* As one word of a shell command, quoted only if it must be. */

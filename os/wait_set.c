@@ -6,7 +6,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-int ferry_wait_set_open(struct ferry_wait_set *set)
+#include "os/descriptors.h"
+
+static int open_descriptors(struct ferry_wait_set *set)
 {
     int result;
 
@@ -16,13 +18,29 @@ int ferry_wait_set_open(struct ferry_wait_set *set)
         return -errno;
     set->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     result = set->bell < 0 ? -errno : ferry_wait_set_add(set, set->bell, NULL);
+    if (result == 0)
+        result = ferry_descriptor_make_private(set->descriptor);
+    if (result == 0)
+        result = ferry_descriptor_make_private(set->bell);
     if (result < 0)
         ferry_wait_set_close(set);
     return result;
 }
 
+int ferry_wait_set_open(struct ferry_wait_set *set)
+{
+    int result;
+
+    ferry_forks_hold();
+    result = open_descriptors(set);
+    ferry_forks_release();
+    return result;
+}
+
 void ferry_wait_set_close(struct ferry_wait_set *set)
 {
+    ferry_descriptor_forget(set->bell);
+    ferry_descriptor_forget(set->descriptor);
     if (set->bell >= 0)
         close(set->bell);
     close(set->descriptor);

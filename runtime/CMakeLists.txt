@@ -1,4 +1,4 @@
-ferry_layer(runtime SOURCES devices.c idle.c proxy.c topology.c USES ferry_settings ferry_scif)
+ferry_layer(runtime SOURCES adapter_plan.c counted_memory.c devices.c idle.c proxy.c topology.c USES ferry_settings ferry_scif)
 # A backend whose library is missing is simply not there.
 foreach(backend verbs ofi)
   string(TOUPPER ${backend} name)
@@ -7,3 +7,6 @@ foreach(backend verbs ofi)
 endforeach()
 
 add_subdirectory(libferry)
+if(NOT FERRY_CARD)
+  add_subdirectory(ferryd)
+endif()

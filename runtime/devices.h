@@ -8,19 +8,25 @@
 #include <stdint.h>
 
 #include "backends/scif/scif_bus.h"
-#include "core/bus.h"
-#include "core/fabric.h"
+#include "core/api/bus.h"
+#include "core/api/fabric.h"
 #include "ferry.h"
 #include "os/error.h"
 #include "settings/settings.h"
 
 /* The fabric that ferry_open_fabric takes; never FERRY_USE_ANY_FABRIC. */
 enum ferry_fabric_choice ferry_fabric_choice_of(const struct ferry_settings *settings);
+/* Its name on real devices: "verbs" or "ofi". */
+const char *ferry_fabric_name_of(const struct ferry_settings *settings);
+/* Loading a fabric's library is slow, so a parent does it once for all its children. */
+int ferry_preload_fabric(enum ferry_fabric_choice choice, const char *provider,
+                         struct ferry_error *error);
 
 /* Open and not started. -ENOSYS if this build lacks the backend, -ENODEV if it has no device. */
 int ferry_open_fabric(const struct ferry_settings *settings, struct ferry_fabric **fabric,
                       struct ferry_error *error);
 
+/* On a machine that has a card, auto is FERRY_SCIF_HARDWARE. */
 enum ferry_scif_choice ferry_scif_choice_of(const struct ferry_settings *settings);
 /* A proxy's bus, listening. */
 int ferry_open_proxy_bus(const struct ferry_settings *settings, struct ferry_bus **bus,
@@ -47,6 +53,16 @@ int ferry_fail_to_start(struct ferry_error *error, int code, const struct ferry_
 
 /* What ferry_idle_init and ferry_proxy_setup take. */
 uint64_t ferry_spin_ns(const struct ferry_settings *settings);
+
+struct ferry_address_text {
+    char text[72];
+};
+
+/* Where a rank or a core is, as the fabric's own tools show it; "unknown" for foreign bytes. */
+struct ferry_address_text ferry_address_describe(const struct ferry_address *address);
+
+/* This machine's name without its domain, as it was at the first call; "" if it has none. */
+const char *ferry_host_name(void);
 
 /* An epoch for a core or a client: it differs between processes, and between calls. */
 uint32_t ferry_fresh_epoch(void);

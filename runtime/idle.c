@@ -3,9 +3,9 @@
 #include <sched.h>
 #include <time.h>
 
-#include "core/assert.h"
-#include "core/bytes.h"
 #include "os/clock.h"
+#include "util/assert.h"
+#include "util/bytes.h"
 
 /* A sleep overshoots by the kernel's timer slack, which is about this. */
 #define SHORTEST_SLEEP_NS (50 * FERRY_MICROSECOND)
@@ -19,6 +19,10 @@ void ferry_idle_watch(struct ferry_idle *idle, int descriptor)
 {
     if (descriptor < 0)
         return;
+    for (uint32_t i = 0; i < idle->count; i++) {
+        if (idle->descriptors[i].fd == descriptor)
+            return;
+    }
     FERRY_ASSERT(idle->count < FERRY_IDLE_DESCRIPTORS_MAX);
     idle->descriptors[idle->count++] = (struct pollfd){descriptor, POLLIN, 0};
 }

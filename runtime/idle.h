@@ -17,7 +17,7 @@
 #include <stdint.h>
 
 enum {
-    FERRY_IDLE_DESCRIPTORS_MAX = 4,
+    FERRY_IDLE_DESCRIPTORS_MAX = 10,
     FERRY_IDLE_STRETCH_MAX = 8,
 };
 
@@ -33,7 +33,7 @@ struct ferry_idle {
 
 /* A `spin_ns` of UINT64_MAX never sleeps. */
 void ferry_idle_init(struct ferry_idle *idle, uint64_t spin_ns);
-/* Sleeps end when `descriptor` is readable. A negative one is ignored. */
+/* Sleeps end when `descriptor` is readable. A negative one, or one seen before, is ignored. */
 void ferry_idle_watch(struct ferry_idle *idle, int descriptor);
 /* Notes that there was work: the next wait returns at once, and spinning starts anew. */
 void ferry_idle_reset(struct ferry_idle *idle, uint64_t now_ns);

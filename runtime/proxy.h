@@ -5,8 +5,12 @@
 
 #include <stdint.h>
 
-#include "core/core.h"
+#include "core/api/core.h"
 #include "os/error.h"
+
+enum {
+    FERRY_PROXY_CORES_MAX = 8
+};
 
 enum ferry_proxy_order {
     FERRY_PROXY_CARRY_ON,
@@ -36,11 +40,18 @@ struct ferry_proxy_setup {
     struct ferry_bus *bus;       /* Listening. */
     struct ferry_proxy_owner *owner;
     uint64_t spin_ns; /* How long to keep polling after work; UINT64_MAX never sleeps. */
+    uint32_t epoch;   /* As in ferry_core_setup; 0 draws one. */
+    struct ferry_observer *observer; /* May be NULL. */
 };
 
 /* Opens a core, runs it, and closes it; a shut-down that takes over two seconds is abandoned.
  * Returns 0, or the error of ferry_core_open with its cause. `leftovers` may be NULL. */
 int ferry_proxy_run(const struct ferry_proxy_setup *setup, struct ferry_leftovers *leftovers,
                     struct ferry_error *error);
+/* The same for one core to each setup, of up to FERRY_PROXY_CORES_MAX. They take turns in order,
+ * each is closed when its own owner says so, and it returns after the last. They share one bus
+ * descriptor, one owner's descriptor and the first's spin. `leftovers` has `count` places. */
+int ferry_proxy_run_all(const struct ferry_proxy_setup *setups, uint32_t count,
+                        struct ferry_leftovers *leftovers, struct ferry_error *error);
 
 #endif

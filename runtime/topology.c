@@ -15,8 +15,8 @@ enum {
     PKEY_BASE = 0x7fff,
     SOCKETS_MAX = 64,
     PCI_INTEL = 0x8086,
-    PCI_FIRST_CARD = 0x2250, /* Xeon Phi x100 and x200. */
-    PCI_LAST_CARD = 0x2264,
+    PCI_FIRST_X100 = 0x2250,
+    PCI_LAST_X100 = 0x225e,
 };
 
 struct path {
@@ -160,7 +160,8 @@ static void add_adapter(const struct path *directory, const char *name, void *co
     topology->adapter_count++;
     ferry_string_copy(adapter->name, sizeof(adapter->name), name);
     read_fact(directory, "fw_ver", adapter->firmware);
-    adapter->software = read_fact(directory, "parent", parent);
+    adapter->software = read_fact(directory, "simulated", adapter->simulated) ||
+                        read_fact(directory, "parent", parent);
     adapter->pci_vendor = (uint32_t)read_number(directory, "device/vendor", 0);
     adapter->pci_device = (uint32_t)read_number(directory, "device/device", 0);
     adapter->numa_node = read_number(directory, "device/numa_node", FERRY_NUMA_UNKNOWN);
@@ -180,15 +181,38 @@ static void add_card(const struct path *directory, const char *name, void *conte
     card->numa_node = read_number(directory, "device/numa_node", FERRY_NUMA_UNKNOWN);
 }
 
+/* The functions that the cards' drivers bind. An x200 also shows its DMA engines, as 0x2264. */
+static bool is_card(int32_t device)
+{
+    return (device >= PCI_FIRST_X100 && device <= PCI_LAST_X100) || device == 0x2260 ||
+           device == 0x2262 || device == 0x2263 || device == 0x2265;
+}
+
 static void count_card(const struct path *directory, const char *name, void *context)
 {
-    struct ferry_topology *topology = context;
-    const int32_t device = read_number(directory, "device", 0);
+    uint32_t *count = context;
 
     (void)name;
-    if (read_number(directory, "vendor", 0) == PCI_INTEL && device >= PCI_FIRST_CARD &&
-        device <= PCI_LAST_CARD)
-        topology->cards_on_pci++;
+    *count += is_card(read_number(directory, "device", 0)) &&
+              read_number(directory, "vendor", 0) == PCI_INTEL;
+}
+
+static void count_entry(const struct path *directory, const char *name, void *context)
+{
+    (void)directory;
+    (void)name;
+    ++*(uint32_t *)context;
+}
+
+bool ferry_topology_has_card(const char *sysfs)
+{
+    const struct path root = path_of("%s", sysfs);
+    uint32_t count = 0;
+
+    each_entry(&root, "class/mic", "mic[0-9]*", count_entry, &count);
+    if (!count)
+        each_entry(&root, "bus/pci/devices", "*", count_card, &count);
+    return count != 0;
 }
 
 static void mark_socket(const struct path *directory, const char *name, void *context)
@@ -204,12 +228,14 @@ static void mark_socket(const struct path *directory, const char *name, void *co
 void ferry_topology_read(const char *sysfs, struct ferry_topology *topology)
 {
     const struct path root = path_of("%s", sysfs);
+    const char *hosted = strcmp(sysfs, "/sys") == 0 ? getenv("FERRY_EXEC_DIRECTORY") : NULL;
+    const struct path adapters = hosted ? path_of("%s/sys", hosted) : root;
     uint64_t sockets = 0;
 
     memset(topology, 0, sizeof(*topology));
-    each_entry(&root, "class/infiniband", "*", add_adapter, topology);
+    each_entry(&adapters, "class/infiniband", "*", add_adapter, topology);
     each_entry(&root, "class/mic", "mic[0-9]*", add_card, topology);
-    each_entry(&root, "bus/pci/devices", "*", count_card, topology);
+    each_entry(&root, "bus/pci/devices", "*", count_card, &topology->cards_on_pci);
     each_entry(&root, "devices/system/cpu", "cpu[0-9]*", mark_socket, &sockets);
     topology->sockets = (uint32_t)__builtin_popcountll(sockets);
 }
@@ -219,18 +245,50 @@ bool ferry_port_is_active(const struct ferry_port_facts *port)
     return strcmp(port->state, "ACTIVE") == 0;
 }
 
+static bool is_infiniband(const struct ferry_port_facts *port)
+{
+    return strcmp(port->link, "InfiniBand") == 0;
+}
+
+/* The one that the verbs backend would choose; NULL if none is active. */
+static const struct ferry_port_facts *best_port(const struct ferry_adapter_facts *adapter)
+{
+    const struct ferry_port_facts *best = NULL;
+
+    for (const struct ferry_port_facts *port = adapter->ports;
+         port < adapter->ports + adapter->port_count; port++) {
+        if (ferry_port_is_active(port) && (!best || is_infiniband(port) > is_infiniband(best)))
+            best = port;
+    }
+    return best;
+}
+
 static int merit_of(const struct ferry_adapter_facts *adapter)
 {
-    int merit = 0;
+    const struct ferry_port_facts *port = best_port(adapter);
 
-    for (uint32_t i = 0; i < adapter->port_count; i++) {
-        if (!ferry_port_is_active(&adapter->ports[i]))
-            continue;
-        if (strcmp(adapter->ports[i].link, "InfiniBand") == 0)
-            return 3;
-        merit = adapter->software ? 1 : 2;
-    }
-    return merit;
+    if (!port)
+        return 0;
+    if (is_infiniband(port))
+        return 3;
+    return adapter->software ? 1 : 2;
+}
+
+bool ferry_adapter_is_up(const struct ferry_adapter_facts *adapter)
+{
+    return best_port(adapter) != NULL;
+}
+
+bool ferry_adapters_are_alike(const struct ferry_adapter_facts *left,
+                              const struct ferry_adapter_facts *right)
+{
+    const size_t prefix_length = strlen("fe80:0000:0000:0000");
+    const struct ferry_port_facts *port = best_port(left);
+    const struct ferry_port_facts *other = best_port(right);
+
+    return port && other && merit_of(left) == merit_of(right) &&
+           (!is_infiniband(port) ||
+            strncmp(port->gids[0].address, other->gids[0].address, prefix_length) == 0);
 }
 
 const struct ferry_adapter_facts *ferry_topology_adapter(const struct ferry_topology *topology,
@@ -248,9 +306,9 @@ const struct ferry_adapter_facts *ferry_topology_adapter(const struct ferry_topo
     return best;
 }
 
-enum ferry_placement ferry_card_placement(const struct ferry_topology *topology,
-                                          const struct ferry_card_facts *card,
-                                          const struct ferry_adapter_facts *adapter)
+enum ferry_card_placement ferry_card_placement(const struct ferry_topology *topology,
+                                               const struct ferry_card_facts *card,
+                                               const struct ferry_adapter_facts *adapter)
 {
     if (!adapter || adapter->software)
         return FERRY_PLACED_UNKNOWN;

@@ -41,7 +41,8 @@ struct ferry_adapter_facts {
     uint32_t pci_vendor;
     uint32_t pci_device;
     int32_t numa_node;
-    bool software; /* Soft-RoCE. */
+    bool software;                   /* Soft-RoCE, or simulated. */
+    char simulated[FERRY_FACT_SIZE]; /* Its profile under `ferry exec`; otherwise empty. */
     uint32_t port_count;
     struct ferry_port_facts ports[FERRY_PORTS_MAX];
 };
@@ -63,26 +64,34 @@ struct ferry_topology {
     struct ferry_card_facts cards[FERRY_CARDS_MAX];
 };
 
-/* `sysfs` is "/sys", or a directory laid out like it. */
+/* `sysfs` is "/sys", or a directory laid out like it. Under `ferry exec` the adapters of "/sys" are
+ * the simulated ones. */
 void ferry_topology_read(const char *sysfs, struct ferry_topology *topology);
+/* Whether there is a card, with or without its driver. Much cheaper than the above. */
+bool ferry_topology_has_card(const char *sysfs);
 
 bool ferry_port_is_active(const struct ferry_port_facts *port);
+
+bool ferry_adapter_is_up(const struct ferry_adapter_facts *adapter);
+/* Whether both are up, with the same kind of link and in the same subnet. */
+bool ferry_adapters_are_alike(const struct ferry_adapter_facts *left,
+                              const struct ferry_adapter_facts *right);
 
 /* The adapter called `name`; for "", the one that the verbs backend would choose, or failing that
  * the first. NULL if there is none. */
 const struct ferry_adapter_facts *ferry_topology_adapter(const struct ferry_topology *topology,
                                                          const char *name);
 
-enum ferry_placement {
+enum ferry_card_placement {
     FERRY_PLACED_TOGETHER, /* The card and the adapter share a socket. */
     FERRY_PLACED_APART,
     FERRY_PLACED_UNKNOWN,
 };
 
 /* `adapter` may be NULL in both. */
-enum ferry_placement ferry_card_placement(const struct ferry_topology *topology,
-                                          const struct ferry_card_facts *card,
-                                          const struct ferry_adapter_facts *adapter);
+enum ferry_card_placement ferry_card_placement(const struct ferry_topology *topology,
+                                               const struct ferry_card_facts *card,
+                                               const struct ferry_adapter_facts *adapter);
 /* NEAR if the card shares a socket with an adapter that it can drive; else FAR, which always works.
  */
 enum ferry_role ferry_card_role(const struct ferry_topology *topology,

@@ -5,8 +5,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/assert.h"
-
 enum {
     EXCERPT_MAX = 80
 };
@@ -50,19 +48,6 @@ bool ferry_field_mentioned(const struct ferry_field *field, const char *sentence
             return true;
     }
     return false;
-}
-
-uint64_t ferry_field_get(const struct ferry_field *field, const void *object)
-{
-    switch (field->size) {
-    case sizeof(bool):
-        return *(const bool *)member(field, object);
-    case sizeof(uint32_t):
-        return *(const uint32_t *)member(field, object);
-    default:
-        FERRY_ASSERT(field->size == sizeof(uint64_t));
-        return *(const uint64_t *)member(field, object);
-    }
 }
 
 void ferry_field_put(const struct ferry_field *field, void *object, uint64_t value)

@@ -11,6 +11,7 @@
 #include "os/error.h"
 #include "os/text.h"
 #include "settings/value.h"
+#include "util/assert.h"
 
 /* The value of a number that is set to "auto". */
 #define FERRY_AUTO UINT32_MAX
@@ -74,7 +75,21 @@ static inline bool ferry_field_is_number(const struct ferry_field *field)
 }
 
 /* For numbers only. */
-uint64_t ferry_field_get(const struct ferry_field *field, const void *object);
+static inline uint64_t ferry_field_get(const struct ferry_field *field, const void *object)
+{
+    const void *place = (const char *)object + field->offset;
+
+    switch (field->size) {
+    case sizeof(bool):
+        return *(const bool *)place;
+    case sizeof(uint32_t):
+        return *(const uint32_t *)place;
+    default:
+        FERRY_ASSERT(field->size == sizeof(uint64_t));
+        return *(const uint64_t *)place;
+    }
+}
+
 void ferry_field_put(const struct ferry_field *field, void *object, uint64_t value);
 
 /* Sets it to `initial`, or empties it. */

@@ -138,13 +138,38 @@ int ferry_settings_check(const struct ferry_settings *settings, struct ferry_err
     return check_core(&settings->core, settings, error);
 }
 
+static void write_line(const struct ferry_field *field, const struct ferry_settings *settings,
+                       struct ferry_text *text)
+{
+    ferry_text_printf(text, "%s=", field->name);
+    ferry_field_format(field, settings, text);
+    ferry_text_add(text, "\n");
+}
+
 void ferry_settings_write(const struct ferry_settings *settings, struct ferry_text *text)
 {
     const struct ferry_field_table table = ferry_settings_table();
 
+    for (size_t i = 0; i < table.count; i++)
+        write_line(&table.fields[i], settings, text);
+}
+
+void ferry_settings_export(const struct ferry_settings *settings, struct ferry_text *text)
+{
+    const struct ferry_field_table table = ferry_settings_table();
+    const size_t core_count = ferry_core_settings_table().count;
+    struct ferry_settings defaults;
+
+    ferry_settings_init(&defaults);
     for (size_t i = 0; i < table.count; i++) {
-        ferry_text_printf(text, "%s=", table.fields[i].name);
-        ferry_field_format(&table.fields[i], settings, text);
-        ferry_text_add(text, "\n");
+        if (i < core_count || settings->origins[i].source != FERRY_FROM_DEFAULT ||
+            !ferry_field_equal(&table.fields[i], settings, &defaults))
+            write_line(&table.fields[i], settings, text);
     }
+}
+
+enum ferry_source ferry_settings_source(const struct ferry_settings *settings, const char *name)
+{
+    return ferry_setting_origin(settings, ferry_field_find(ferry_settings_table(), name, NULL))
+        ->source;
 }

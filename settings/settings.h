@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "core/config.h"
+#include "core/api/config.h"
 #include "os/error.h"
 #include "os/text.h"
 #include "settings/field.h"
@@ -18,17 +18,19 @@ enum {
     FERRY_SETTINGS_MAX = 96, /* Rows in the table. */
     FERRY_NAME_SIZE = 64,
     FERRY_PATH_SIZE = 512,
+    FERRY_SCIF_PORT_DEFAULT = 2068,
+    FERRY_SCIF_PORT_MPXYD = 68,
 };
 
 enum ferry_fabric_choice {
-    FERRY_USE_ANY_FABRIC, /* `ferry run` takes the simulator; ferryd and libferry take verbs. */
+    FERRY_USE_ANY_FABRIC, /* For `ferry run` the simulator; else verbs, or a named provider. */
     FERRY_USE_SIM,
     FERRY_USE_VERBS,
     FERRY_USE_OFI,
 };
 
 enum ferry_bus_choice {
-    FERRY_USE_ANY_BUS, /* Hardware if the machine has it, else the shim. */
+    FERRY_USE_ANY_BUS, /* The shim only if the machine has no card and no real SCIF. */
     FERRY_USE_SHIM,
     FERRY_USE_SCIF, /* Never the shim. */
 };
@@ -59,9 +61,10 @@ struct ferry_settings {
     enum ferry_fabric_choice fabric;
     char provider[FERRY_NAME_SIZE]; /* Of libfabric. */
     char device[FERRY_NAME_SIZE];
-    uint32_t port;      /* Of the adapter, from 1; or FERRY_AUTO. */
-    uint32_t gid_index; /* Or FERRY_AUTO. */
-    uint32_t pkey;      /* The partition key itself; FERRY_AUTO takes the port's first. */
+    char card_devices[FERRY_PATH_SIZE]; /* "mic0:mlx4_1, mic1:mlx4_0" */
+    uint32_t port;                      /* Of the adapter, from 1; or FERRY_AUTO. */
+    uint32_t gid_index;                 /* Or FERRY_AUTO. */
+    uint32_t pkey; /* The partition key itself; FERRY_AUTO takes the port's first. */
     uint32_t service_level;
     uint32_t fabric_inline_size;        /* Most inline bytes to ask of the adapter. */
     char bind_address[FERRY_NAME_SIZE]; /* For providers that use IP. */
@@ -78,9 +81,15 @@ struct ferry_settings {
     bool log_counters; /* Log the counters when a rank leaves. */
     char lock_file[FERRY_PATH_SIZE];
     char stat_socket[FERRY_PATH_SIZE];
-    bool pin;     /* Keep ferryd on one CPU: */
-    uint32_t cpu; /* this one, or with FERRY_AUTO one near the adapter. */
-    bool check;   /* Run the overlap checker in service. */
+    uint64_t device_timeout_ns; /* How long ferryd waits for its devices. */
+    bool pin;                   /* Keep ferryd on one CPU: */
+    uint32_t cpu;               /* this one, or with FERRY_AUTO one near the adapter. */
+    bool check;                 /* Run the overlap checker in service. */
+    uint32_t inject_delay;      /* Chances of ferryd's harmless faults, in millionths. */
+    uint32_t inject_post_fail;
+    uint64_t inject_seed; /* 0 draws one. */
+
+    uint64_t registration_cache; /* Bytes that a rank keeps registered for ferry_region_acquire. */
 
     char file[FERRY_PATH_SIZE];                      /* The one that was read, or "". */
     struct ferry_origin origins[FERRY_SETTINGS_MAX]; /* By row of the table. */
@@ -102,5 +111,11 @@ int ferry_settings_check(const struct ferry_settings *settings, struct ferry_err
 
 /* Appends one "name=value" line for every setting, as ferry_settings_assign takes it. */
 void ferry_settings_write(const struct ferry_settings *settings, struct ferry_text *text);
+/* The same for another process, without the machine's settings that were left to their defaults, so
+ * that there too they count as not given. */
+void ferry_settings_export(const struct ferry_settings *settings, struct ferry_text *text);
+
+/* Where the setting called `name`, which must exist, came from. */
+enum ferry_source ferry_settings_source(const struct ferry_settings *settings, const char *name);
 
 #endif

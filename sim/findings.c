@@ -38,19 +38,9 @@ static void add_journal(struct ferry_text *text, const struct sim_world *world)
     ferry_text_add(text, "\n");
 }
 
-static void add_indented(struct ferry_text *text, const char *lines)
+static bool is_waiting(const struct sim_actor *rank)
 {
-    while (*lines) {
-        const size_t length = strcspn(lines, "\n");
-
-        ferry_text_printf(text, "  %.*s\n", (int)length, lines);
-        lines += length + (lines[length] != '\0');
-    }
-}
-
-static bool is_waiting(const struct sim_party *rank)
-{
-    return rank->workload && rank->state != SIM_PARTY_GONE && !rank->hung &&
+    return rank->workload && rank->state != SIM_ACTOR_GONE && !rank->hung &&
            ferry_workload_phase(rank->workload) != FERRY_WORKLOAD_DONE;
 }
 
@@ -59,15 +49,15 @@ static void add_waits(struct ferry_text *text, const struct sim_world *world)
     uint32_t waiting = 0;
 
     for (uint32_t rank = 0; rank < world->rank_count; rank++) {
-        const struct sim_party *party = &world->parties[rank];
+        const struct sim_actor *actor = &world->actors[rank];
         char lines[1024];
 
-        if (!is_waiting(party) || waiting++ >= RANKS_SHOWN)
+        if (!is_waiting(actor) || waiting++ >= RANKS_SHOWN)
             continue;
         if (waiting == 1)
             ferry_text_add(text, "What the ranks wait for:\n");
-        ferry_workload_describe(party->workload, lines, sizeof(lines));
-        add_indented(text, lines);
+        ferry_workload_describe(actor->workload, lines, sizeof(lines));
+        ferry_text_add_lines(text, "  ", lines);
     }
     if (waiting > RANKS_SHOWN)
         ferry_text_printf(text, "  ... %u more ranks\n", waiting - RANKS_SHOWN);
@@ -91,20 +81,20 @@ static void weigh_channel(struct ferry_visitor *visitor, const struct ferry_chan
         channel->operations || channel->out_awaits[0] || channel->in_awaits[0] ? 2 : 1;
 }
 
-/* How much the party has to do with the finding: from 0, nothing, to 3. */
-static uint32_t relevance(const struct sim_party *party, const struct sim_blame *blame)
+/* How much the actor has to do with the finding: from 0, nothing, to 3. */
+static uint32_t relevance(const struct sim_actor *actor, const struct sim_blame *blame)
 {
-    const struct sim_world *world = party->world;
-    const struct ferry_core *core = ferry_sim_party_core(party);
+    const struct sim_world *world = actor->world;
+    const struct ferry_core *core = ferry_sim_actor_core(actor);
     struct busyness busyness = {{.pool = weigh_pool, .channel = weigh_channel}, 0};
 
     if (!core)
         return 0;
-    if (party == blame->party)
+    if (actor == blame->actor)
         return 3;
     for (int end = 0; blame->connection && end < 2; end++) {
         if (blame->ranks[end] < world->rank_count &&
-            sim_serves(party, &world->parties[blame->ranks[end]]))
+            sim_serves(actor, &world->actors[blame->ranks[end]]))
             return 2;
     }
     if (!blame->everyone)
@@ -124,14 +114,14 @@ static void add_cores(struct ferry_text *text, const struct sim_world *world,
     uint32_t shown = 0;
 
     for (uint32_t wanted = 3; wanted > 0 && (wanted > 1 || shown < 2); wanted--) {
-        for (uint32_t i = 0; i < world->party_count && shown < CORES_SHOWN; i++) {
+        for (uint32_t i = 0; i < world->actor_count && shown < CORES_SHOWN; i++) {
             /* Proxies first. */
-            const struct sim_party *party =
-                &world->parties[(i + world->rank_count) % world->party_count];
-            const struct ferry_explain_subject subject = {ferry_sim_party_core(party),
-                                                          party->process.name, &world->namer};
+            const struct sim_actor *actor =
+                &world->actors[(i + world->rank_count) % world->actor_count];
+            const struct ferry_explain_subject subject = {ferry_sim_actor_core(actor),
+                                                          actor->process.name, &world->namer};
 
-            if (relevance(party, blame) != wanted)
+            if (relevance(actor, blame) != wanted)
                 continue;
             if (shown++)
                 ferry_text_add(text, "\n");
@@ -152,23 +142,23 @@ void ferry_sim_explain(struct sim_world *world, const struct sim_blame *blame)
         add_waits(text, world);
     if (blame->everyone || blame->connection)
         add_cores(text, world, blame);
-    else if (blame->party && ferry_sim_party_core(blame->party))
+    else if (blame->actor && ferry_sim_actor_core(blame->actor))
         ferry_explain_core(text,
-                           &(struct ferry_explain_subject){ferry_sim_party_core(blame->party),
-                                                           blame->party->process.name,
+                           &(struct ferry_explain_subject){ferry_sim_actor_core(blame->actor),
+                                                           blame->actor->process.name,
                                                            &world->namer},
                            NULL);
 }
 
-void ferry_sim_conclude(struct sim_world *world, struct sim_party *party)
+void ferry_sim_conclude(struct sim_world *world, struct sim_actor *actor)
 {
     struct ferry_finding *finding = &world->result->finding;
 
     finding->message[0] = (char)toupper((unsigned char)finding->message[0]);
-    for (uint32_t i = 0; i < world->party_count; i++)
-        ferry_sim_party_count(&world->parties[i]);
-    if (world->party_count)
-        ferry_sim_observe(party ? party : &world->parties[0], FERRY_SIM_FINDING,
+    for (uint32_t i = 0; i < world->actor_count; i++)
+        ferry_sim_actor_count(&world->actors[i]);
+    if (world->actor_count)
+        ferry_sim_observe(actor ? actor : &world->actors[0], FERRY_SIM_FINDING,
                           FERRY_SIM_NO_OPERATION, finding->checker);
     siglongjmp(world->escape, 1);
 }
@@ -183,7 +173,7 @@ void ferry_sim_find(struct sim_world *world, const struct sim_blame *blame,
                     enum ferry_finding_kind kind, const char *checker, const char *format, ...)
 {
     char message[FERRY_MESSAGE_SIZE];
-    struct sim_party *party = blame->party;
+    struct sim_actor *actor = blame->actor;
     va_list arguments;
 
     va_start(arguments, format);
@@ -193,9 +183,9 @@ void ferry_sim_find(struct sim_world *world, const struct sim_blame *blame,
     if (!ferry_finding_report(&world->result->finding, kind, checker, "%s", message))
         siglongjmp(world->escape, 1);
     ferry_sim_explain(world, blame);
-    if (!party && blame->connection && blame->ranks[0] < world->rank_count)
-        party = &world->parties[blame->ranks[0]];
-    ferry_sim_conclude(world, party);
+    if (!actor && blame->connection && blame->ranks[0] < world->rank_count)
+        actor = &world->actors[blame->ranks[0]];
+    ferry_sim_conclude(world, actor);
 }
 
 void ferry_sim_find_overlap(struct ferry_sim_area *pool, const struct ferry_overlap_clash *clash)
@@ -207,9 +197,9 @@ void ferry_sim_find_overlap(struct ferry_sim_area *pool, const struct ferry_over
         [FERRY_OVERLAP_NOT_STAGED] = "read of bytes not staged",
         [FERRY_OVERLAP_OUTSIDE] = "outside the pool",
     };
-    struct sim_party *party = pool->party;
-    struct sim_world *world = party->world;
-    const struct ferry_explain_subject subject = {party->core, party->process.name, &world->namer};
+    struct sim_actor *actor = pool->actor;
+    struct sim_world *world = actor->world;
+    const struct ferry_explain_subject subject = {actor->core, actor->process.name, &world->namer};
     const bool premature = !clash->later.fills && clash->fault != FERRY_OVERLAP_OUTSIDE;
     struct ferry_text *explanation = &world->result->explanation;
     struct ferry_text text = {NULL, 0, 0, false};
@@ -228,5 +218,5 @@ void ferry_sim_find_overlap(struct ferry_sim_area *pool, const struct ferry_over
     add_journal(explanation, world);
     ferry_text_add(explanation, words + length + (words[length] != '\0'));
     ferry_text_free(&text);
-    ferry_sim_conclude(world, party);
+    ferry_sim_conclude(world, actor);
 }

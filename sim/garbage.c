@@ -1,11 +1,12 @@
 /* Damage of two sorts. Any datagram may be cut short or given another version or job key, which a
- * core must treat as a loss. And a hostile party sends garbage that may well parse: from then on it
+ * core must treat as a loss. And a hostile actor sends garbage that may well parse: from then on it
  * is tainted, nothing about its ranks is judged, and they are soon killed. All others must be
  * unharmed. It never forges its own address, since the ranks of a job trust each other that far. */
-#include "core/bytes.h"
-#include "core/command.h"
-#include "core/wire.h"
+#include "core/protocol/command.h"
+#include "core/protocol/wire.h"
+#include "sim/audit/format.h"
 #include "sim/world.h"
+#include "util/bytes.h"
 
 #define FAR_OFFSET (UINT64_C(1) << 40)
 
@@ -34,7 +35,7 @@ static void make_hostile(struct sim_world *world, bool on_bus, uint32_t index)
 
     world->machine.odds.garbage = FERRY_CERTAIN / (4U << ferry_random_below(&random, 6));
     for (uint32_t i = 0; i < world->rank_count; i++) {
-        struct sim_party *rank = &world->parties[(first + i) % world->rank_count];
+        struct sim_actor *rank = &world->actors[(first + i) % world->rank_count];
 
         if (!on_bus) {
             (rank->role == FERRY_ROLE_FAR ? sim_proxy_of(rank) : rank)->process.hostile |=
@@ -58,45 +59,45 @@ void ferry_sim_garbage_init(struct sim_world *world)
 
 static void kill_rank(struct ferry_sim_timer *timer)
 {
-    struct sim_party *rank = FERRY_CONTAINER(timer, struct sim_party, doom);
+    struct sim_actor *rank = FERRY_CONTAINER(timer, struct sim_actor, mark_failed);
 
     ferry_sim_journal(rank->world, "%s, which garbage has touched, is killed", rank->process.name);
     ferry_sim_progress_trouble(rank->world, sim_now(rank->world));
-    ferry_sim_party_crash(rank);
+    ferry_sim_actor_crash(rank);
 }
 
-static void taint_rank(struct sim_party *rank)
+static void taint_rank(struct sim_actor *rank)
 {
     struct sim_world *world = rank->world;
 
-    if (rank->tainted || rank->state == SIM_PARTY_GONE)
+    if (rank->tainted || rank->state == SIM_ACTOR_GONE)
         return;
     rank->tainted = true;
-    ferry_sim_excuse(rank, FERRY_NEVER);
+    ferry_sim_expect_failures(rank, FERRY_NEVER);
     for (uint32_t peer = 0; peer < world->rank_count; peer++) {
         if (peer != rank->id.number)
             ferry_team_distrust(world->team, rank->id.number, peer);
     }
-    rank->doom.fire = kill_rank;
-    ferry_sim_timer_set(&world->machine.scheduler, &rank->doom, sim_now(world) + GRACE_NS);
+    rank->mark_failed.fire = kill_rank;
+    ferry_sim_timer_set(&world->machine.scheduler, &rank->mark_failed, sim_now(world) + GRACE_NS);
 }
 
-static void taint(struct sim_party *party)
+static void taint(struct sim_actor *actor)
 {
-    struct sim_world *world = party->world;
+    struct sim_world *world = actor->world;
 
-    if (party->tainted)
+    if (actor->tainted)
         return;
-    ferry_sim_observe(party, FERRY_SIM_FAULT, FERRY_SIM_NO_OPERATION, "sends garbage");
-    for (uint32_t i = 0; i < world->party_count; i++) {
-        struct sim_party *other = &world->parties[i];
+    ferry_sim_observe(actor, FERRY_SIM_FAULT, FERRY_SIM_NO_OPERATION, "sends garbage");
+    for (uint32_t i = 0; i < world->actor_count; i++) {
+        struct sim_actor *other = &world->actors[i];
 
         if (!world->garbage)
             ferry_sim_pools_each(other, ferry_overlap_relax);
-        if (!other->id.proxy && sim_serves(party, other))
+        if (!other->id.proxy && sim_serves(actor, other))
             taint_rank(other);
     }
-    party->tainted = true;
+    actor->tainted = true;
     world->garbage = true;
 }
 
@@ -132,12 +133,27 @@ static void spoil_bytes(struct ferry_random *random, uint8_t *bytes, uint32_t le
     memcpy(bytes + at, word, count);
 }
 
+/* Mostly one of its counts, by a little. */
+static uint32_t spoil_immediate(struct ferry_random *random, uint32_t immediate)
+{
+    static const uint32_t shifts[] = {0, FERRY_IMMEDIATE_TAIL_SHIFT, FERRY_IMMEDIATE_GRANT_SHIFT,
+                                      FERRY_IMMEDIATE_REQUEST_SHIFT};
+    const uint32_t way = ferry_random_below(random, 6);
+
+    if (way < 4)
+        return immediate + ((1 + ferry_random_below(random, 1U << ferry_random_below(random, 4)))
+                            << shifts[way]);
+    if (way == 4)
+        return immediate & ~((uint32_t)FERRY_IMMEDIATE_COUNT_MAX << FERRY_IMMEDIATE_GRANT_SHIFT);
+    return spoil_word(random, immediate);
+}
+
 /* Kinds, flags and counts are single bytes, which mean something only when small. */
 static void spoil_byte(struct ferry_random *random, uint8_t *bytes, uint32_t length)
 {
     const uint32_t at = ferry_random_below(random, length);
 
-    bytes[at] = (uint8_t)ferry_random_below(random, 12);
+    bytes[at] = (uint8_t)ferry_random_below(random, 16);
 }
 
 /* One field and no other, so that the checks before its own are passed. */
@@ -185,16 +201,6 @@ static uint32_t before_name(uint32_t length, const struct ferry_blob *greeting)
     return length - (ferry_max32(greeting->length, GREETING_HEAD) - GREETING_HEAD);
 }
 
-static void spoil_datagram(struct ferry_random *random, uint8_t *bytes, uint32_t length)
-{
-    struct ferry_datagram before;
-
-    if (ferry_datagram_decode(bytes, length, &before) == FERRY_DECODED &&
-        before.type <= FERRY_DATAGRAM_REPLY)
-        length = before_name(length, &before.payload);
-    spoil_bytes(random, bytes + AFTER_SENDER, length - AFTER_SENDER);
-}
-
 static void spoil_command(struct ferry_random *random, uint8_t *bytes, uint32_t length)
 {
     uint8_t encoded[FERRY_BUS_MESSAGE_MAX];
@@ -218,6 +224,27 @@ static void spoil_command(struct ferry_random *random, uint8_t *bytes, uint32_t 
     }
 }
 
+/* A third of all damage puts one field just outside its limits, so that only one check can tell. */
+static bool overstep(enum ferry_sim_action action, uint32_t number, uint8_t *bytes, uint32_t length)
+{
+    struct ferry_random random = {~(uint64_t)number};
+    struct audit_datagram datagram;
+    struct audit_command command;
+    struct audit_entry entry;
+    struct audit_reader reader;
+
+    if (ferry_random_below(&random, 3))
+        return false;
+    if (action == FERRY_SIM_DO_DATAGRAM)
+        return audit_read_datagram(&reader, bytes, length, &datagram) &&
+               audit_overstep(&reader, &random, bytes);
+    if (action == FERRY_SIM_DO_COMMAND)
+        return audit_read_command(&reader, bytes, length, &command) &&
+               audit_overstep(&reader, &random, bytes);
+    return length >= FERRY_ENTRY_HEADER_SIZE && audit_read_entry(&reader, bytes, &entry) &&
+           audit_overstep(&reader, &random, bytes);
+}
+
 static uint32_t damage_datagram(struct ferry_random *random, uint8_t *bytes, uint32_t length)
 {
     const uint8_t flip = (uint8_t)(1 + ferry_random_below(random, UINT8_MAX));
@@ -237,27 +264,30 @@ static uint32_t damage_datagram(struct ferry_random *random, uint8_t *bytes, uin
 uint32_t ferry_sim_garble(struct ferry_sim_process *process, enum ferry_sim_action action,
                           uint32_t number, uint8_t *bytes, uint32_t length, uint32_t *immediate)
 {
-    struct sim_party *party = sim_party_of(process);
+    struct sim_actor *actor = sim_actor_of(process);
     struct ferry_random random = {number};
     const uint32_t choice = ferry_random_below(&random, 8);
 
     if (action == FERRY_SIM_DO_DATAGRAM && (number % 2 == 0 || length <= AFTER_SENDER)) {
-        ferry_sim_progress_trouble(party->world, sim_now(party->world));
-        return damage_datagram(&random, bytes, length);
+        ferry_sim_progress_trouble(actor->world, sim_now(actor->world));
+        return overstep(action, number, bytes, length) ? length
+                                                       : damage_datagram(&random, bytes, length);
     }
-    ferry_sim_journal(party->world, "fault: %s garbles a %s", process->name,
+    ferry_sim_journal(actor->world, "fault: %s garbles a %s", process->name,
                       action == FERRY_SIM_DO_WORK ? "ring entry or an immediate"
                                                   : ferry_sim_action_word(action));
-    taint(party);
-    ferry_sim_progress_trouble(party->world, sim_now(party->world));
+    taint(actor);
+    ferry_sim_progress_trouble(actor->world, sim_now(actor->world));
+    if (overstep(action, number, bytes, length))
+        return length;
     if (immediate && (length < FERRY_ENTRY_HEADER_SIZE || choice < 2))
-        *immediate = spoil_word(&random, *immediate);
+        *immediate = spoil_immediate(&random, *immediate);
     else if (action == FERRY_SIM_DO_COMMAND && choice == 0)
         return ferry_random_below(&random, 2) ? ferry_random_below(&random, length) : 0;
     else if (action == FERRY_SIM_DO_DATAGRAM && choice == 0)
         bytes[TYPE_AT] = (uint8_t)ferry_random_below(&random, 16);
     else if (action == FERRY_SIM_DO_DATAGRAM)
-        spoil_datagram(&random, bytes, length);
+        spoil_bytes(&random, bytes + AFTER_SENDER, length - AFTER_SENDER);
     else if (action == FERRY_SIM_DO_COMMAND)
         spoil_command(&random, bytes, length);
     else

@@ -2,12 +2,12 @@
 #include <string.h>
 #include <sys/time.h>
 
-#include "core/assert.h"
 #include "os/memory.h"
 #include "sim/world.h"
+#include "util/assert.h"
 
 enum {
-    /* Processor time that one party may take between two events. Filling and checking a gigabyte
+    /* Processor time that one actor may take between two events. Filling and checking a gigabyte
      * under a sanitizer fits many times over. */
     PATIENCE_S = 20,
     STACK_SIZE = 256 << 10,

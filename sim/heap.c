@@ -2,9 +2,9 @@
 
 #include "sim/world.h"
 
-static struct sim_party *party_of(struct ferry_allocator *allocator)
+static struct sim_actor *actor_of(struct ferry_allocator *allocator)
 {
-    return FERRY_CONTAINER(allocator, struct sim_party, allocator);
+    return FERRY_CONTAINER(allocator, struct sim_actor, allocator);
 }
 
 static void *take(struct sim_world *world, struct ferry_arena *arena, size_t size,
@@ -43,42 +43,43 @@ void ferry_sim_heap_init_world(struct sim_world *world)
     world->allocator.release = world_release;
 }
 
-static void add_pool(struct sim_party *party, const uint8_t *start, uint64_t size)
+static void add_pool(struct sim_actor *actor, const uint8_t *start, uint64_t size)
 {
-    struct sim_world *world = party->world;
+    struct sim_world *world = actor->world;
     struct ferry_sim_area *pool = ferry_sim_allocate(&world->machine, sizeof(*pool));
 
-    pool->party = party;
+    pool->actor = actor;
     pool->now_ns = &world->machine.scheduler.now_ns;
+    pool->abandoned = &ferry_core_counts(actor->core)->counters[FERRY_COUNTER_segments_abandoned];
     pool->start = start;
-    pool->size = size < party->config->pool_size ? size : party->config->pool_size;
+    pool->size = size < actor->config->pool_size ? size : actor->config->pool_size;
     if (ferry_overlap_open(&world->allocator, pool->size, &pool->overlap) != 0)
         ferry_sim_give_up(world, -ENOMEM);
     if (world->garbage)
         ferry_overlap_relax(pool->overlap);
-    ferry_list_append(&party->pools, &pool->link);
+    ferry_list_append(&actor->pools, &pool->link);
 }
 
-static void *party_allocate(struct ferry_allocator *allocator, size_t size,
+static void *actor_allocate(struct ferry_allocator *allocator, size_t size,
                             enum ferry_allocation kind)
 {
-    struct sim_party *party = party_of(allocator);
-    struct sim_world *world = party->world;
+    struct sim_actor *actor = actor_of(allocator);
+    struct sim_world *world = actor->world;
     void *memory;
 
     if (!size)
-        ferry_sim_misuse(&party->process, "bad allocation", "asked for no bytes of memory");
-    if (ferry_sim_call_fails(&party->process, FERRY_SIM_DO_ALLOCATE))
+        ferry_sim_misuse(&actor->process, "bad allocation", "asked for no bytes of memory");
+    if (ferry_sim_call_fails(&actor->process, FERRY_SIM_DO_ALLOCATE))
         return NULL;
     memory = take(world, world->machine.arena, size, kind);
-    party->heap_blocks++;
-    party->heap_bytes += size;
+    actor->heap_blocks++;
+    actor->heap_bytes += size;
     if (kind == FERRY_ALLOCATE_POOL)
-        add_pool(party, memory, size);
+        add_pool(actor, memory, size);
     return memory;
 }
 
-static void party_release(struct ferry_allocator *allocator, void *memory, size_t size,
+static void actor_release(struct ferry_allocator *allocator, void *memory, size_t size,
                           enum ferry_allocation kind)
 {
     static const char *const faults[] = {
@@ -86,40 +87,40 @@ static void party_release(struct ferry_allocator *allocator, void *memory, size_
         [FERRY_ARENA_NOT_TAKEN] = "it had freed before",
         [FERRY_ARENA_MISMATCH] = "it had allocated with another size or kind",
     };
-    struct sim_party *party = party_of(allocator);
-    struct ferry_sim_area *pool = ferry_sim_pool_at(&party->process, memory);
+    struct sim_actor *actor = actor_of(allocator);
+    struct ferry_sim_area *pool = ferry_sim_pool_at(&actor->process, memory);
     const struct sim_blame nobody = {NULL, false, {0, 0}, false};
     enum ferry_arena_verdict verdict;
 
     if (kind != FERRY_ALLOCATE_STATE &&
-        ((party->adapter && ferry_sim_adapter_holds(party->adapter, memory, size)) ||
-         (party->bus && pool && ferry_sim_bus_holds(party->bus, memory, size))))
-        ferry_sim_find(party->world, &nobody, FERRY_FINDING_MISUSE, "freed while registered",
+        ((actor->adapter && ferry_sim_adapter_holds(actor->adapter, memory, size)) ||
+         (actor->bus && pool && ferry_sim_bus_holds(actor->bus, memory, size))))
+        ferry_sim_find(actor->world, &nobody, FERRY_FINDING_MISUSE, "freed while registered",
                        "Memory that a device could still reach, %zu bytes, was freed by %s.", size,
-                       party->process.name);
-    verdict = ferry_arena_give(party->world->machine.arena, memory, size, kind);
+                       actor->process.name);
+    verdict = ferry_arena_give(actor->world->machine.arena, memory, size, kind);
     if (verdict != FERRY_ARENA_OK)
-        ferry_sim_find(party->world, &nobody, FERRY_FINDING_CRASH, "bad free",
-                       "%zu bytes were freed by %s that %s.", size, party->process.name,
+        ferry_sim_find(actor->world, &nobody, FERRY_FINDING_CRASH, "bad free",
+                       "%zu bytes were freed by %s that %s.", size, actor->process.name,
                        faults[verdict]);
-    party->heap_blocks--;
-    party->heap_bytes -= size;
+    actor->heap_blocks--;
+    actor->heap_bytes -= size;
     if (pool) {
         ferry_list_remove(&pool->link);
         ferry_overlap_close(pool->overlap);
     }
 }
 
-void ferry_sim_heap_init(struct sim_party *party)
+void ferry_sim_heap_init(struct sim_actor *actor)
 {
-    party->allocator.allocate = party_allocate;
-    party->allocator.release = party_release;
-    ferry_list_init(&party->pools);
+    actor->allocator.allocate = actor_allocate;
+    actor->allocator.release = actor_release;
+    ferry_list_init(&actor->pools);
 }
 
 struct ferry_sim_area *ferry_sim_pool_at(struct ferry_sim_process *process, const uint8_t *bytes)
 {
-    FERRY_LIST_EACH(node, &sim_party_of(process)->pools) {
+    FERRY_LIST_EACH(node, &sim_actor_of(process)->pools) {
         struct ferry_sim_area *pool = FERRY_CONTAINER(node, struct ferry_sim_area, link);
 
         if ((uintptr_t)bytes - (uintptr_t)pool->start < pool->size)
@@ -142,6 +143,7 @@ void ferry_sim_pool_begin(struct ferry_sim_area *pool, const uint8_t *bytes, uin
                                           movers[kind], fills};
     struct ferry_overlap_clash clash;
 
+    ferry_overlap_follow(pool->overlap, *pool->abandoned);
     if (ferry_overlap_begin(pool->overlap, &use, &clash) != 0)
         ferry_sim_find_overlap(pool, &clash);
 }
@@ -153,10 +155,11 @@ void ferry_sim_pool_touch(struct ferry_sim_area *pool, const uint8_t *bytes, uin
                                           movers[kind], fills};
     struct ferry_overlap_clash clash;
 
+    ferry_overlap_follow(pool->overlap, *pool->abandoned);
     /* A garbled entry or tail can aim a peer's read anywhere in the out pool, which does no harm.
      */
     if (ferry_overlap_touch(pool->overlap, &use, &clash) != 0 &&
-        !(pool->party->world->garbage && kind == FERRY_SIM_COPY_READ))
+        !(pool->actor->world->garbage && kind == FERRY_SIM_COPY_READ))
         ferry_sim_find_overlap(pool, &clash);
 }
 
@@ -171,8 +174,21 @@ void ferry_sim_pool_end(struct ferry_sim_area *pool, const uint8_t *bytes, uint3
     ferry_overlap_end(pool->overlap, &use, completed);
 }
 
-void ferry_sim_pools_each(struct sim_party *party, void (*apply)(struct ferry_overlap *overlap))
+void ferry_sim_pools_each(struct sim_actor *actor, void (*apply)(struct ferry_overlap *overlap))
 {
-    FERRY_LIST_EACH(node, &party->pools)
+    FERRY_LIST_EACH(node, &actor->pools)
         apply(FERRY_CONTAINER(node, struct ferry_sim_area, link)->overlap);
+}
+
+void ferry_sim_pools_follow(struct sim_actor *actor)
+{
+    const struct sim_world *world = actor->world;
+    const struct ferry_core *core = actor->client ? ferry_client_core(actor->client) : actor->core;
+    const uint64_t abandoned =
+        core ? ferry_core_counts(core)->counters[FERRY_COUNTER_segments_abandoned] : 0;
+
+    for (uint32_t i = world->rank_count; abandoned != actor->abandoned && i < world->actor_count;
+         i++)
+        ferry_sim_pools_each(&world->actors[i], ferry_overlap_forgive);
+    actor->abandoned = abandoned;
 }

@@ -1,5 +1,6 @@
 /* `ferry stat` and findings look at a core at any moment, so some runs do too, at moments that the
  * seed picks. A look must not crash, and it leaves no trace in the run or its digest. */
+#include "sim/audit/audit.h"
 #include "sim/world.h"
 
 enum {
@@ -22,15 +23,17 @@ void ferry_sim_inspector_init(struct sim_world *world)
     inspector->random = ferry_random_stream(world->machine.seed, SIM_STREAM_INSPECTOR, 0);
     if (ferry_random_below(&inspector->random, RUNS_PER_INSPECTED_RUN) == 0)
         plan_next(inspector);
+    world->audited = ferry_sim_audit_suits(world);
+    inspector->attends = world->audited || inspector->turns_left;
 }
 
-void ferry_sim_inspect(struct sim_party *party)
+static void look(struct sim_actor *actor)
 {
-    struct sim_world *world = party->world;
+    struct sim_world *world = actor->world;
     /* A far rank has no core of its own. */
-    const struct sim_party *owner =
-        ferry_sim_party_core(party) || !sim_proxy_of(party) ? party : sim_proxy_of(party);
-    const struct ferry_explain_subject subject = {ferry_sim_party_core(owner), owner->process.name,
+    const struct sim_actor *owner =
+        ferry_sim_actor_core(actor) || !sim_proxy_of(actor) ? actor : sim_proxy_of(actor);
+    const struct ferry_explain_subject subject = {ferry_sim_actor_core(owner), owner->process.name,
                                                   &world->namer};
     struct ferry_text text = {NULL, 0, 0, false};
 
@@ -39,4 +42,15 @@ void ferry_sim_inspect(struct sim_party *party)
     ferry_text_free(&text);
     if (++world->inspector.done < INSPECTIONS)
         plan_next(&world->inspector);
+}
+
+void ferry_sim_inspect(struct sim_actor *actor)
+{
+    struct sim_inspector *inspector = &actor->world->inspector;
+
+    if (actor->audit)
+        ferry_sim_audit_ran(actor);
+    if (inspector->turns_left && --inspector->turns_left == 0)
+        look(actor);
+    inspector->attends = actor->world->audited || inspector->turns_left;
 }

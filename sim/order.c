@@ -5,11 +5,12 @@
 #include "os/memory.h"
 #include "sim/world.h"
 
-/* A name: a subject's without its number, with how many it has had; or with it, and its fate. */
+/* A name: a subject's without its number, with how many it has had; or with it, and its decision.
+ */
 struct entry {
     struct entry *next;
     uint32_t count;
-    struct ferry_sim_fate fate;
+    struct ferry_sim_decision decision;
     char name[FERRY_SIM_NAME_MAX];
 };
 
@@ -24,14 +25,14 @@ static const struct {
     const char *name;
     size_t offset;
 } departures[] = {
-#define X(name) {#name, offsetof(struct ferry_sim_fate, name)},
+#define X(name) {#name, offsetof(struct ferry_sim_decision, name)},
     FERRY_SIM_DEPARTURES(X)
 #undef X
 };
 
-static uint32_t *field(struct ferry_sim_fate *fate, size_t departure)
+static uint32_t *field(struct ferry_sim_decision *decision, size_t departure)
 {
-    return (uint32_t *)(void *)((char *)fate + departures[departure].offset);
+    return (uint32_t *)(void *)((char *)decision + departures[departure].offset);
 }
 
 static struct entry **bucket_of(const struct sim_order *order, const char *name)
@@ -94,7 +95,7 @@ static void add_listed(struct sim_world *world, const struct ferry_departure *li
         const size_t length = strlen(departures[i].name);
 
         if (strncmp(listed->name, departures[i].name, length) == 0 && listed->name[length] == '.')
-            *field(&find_or_add(world, listed->name + length + 1)->fate, i) =
+            *field(&find_or_add(world, listed->name + length + 1)->decision, i) =
                 listed->number < UINT32_MAX ? (uint32_t)listed->number : UINT32_MAX;
     }
 }
@@ -106,10 +107,10 @@ void ferry_sim_order_init(struct sim_world *world)
     if (!world->machine.watcher.decide)
         return;
     world->order = ferry_sim_note_memory(world, sizeof(*world->order));
-    world->order->listed = scenario->schedule.policy == FERRY_POLICY_LISTED;
     grow(world);
-    for (uint32_t i = 0; world->order->listed && i < scenario->order_count; i++)
+    for (uint32_t i = 0; i < scenario->order_count; i++)
         add_listed(world, &scenario->order[i]);
+    world->order->listed = world->order->count != 0;
 }
 
 static bool name_transfer(char *name, const struct ferry_sim_subject *subject)
@@ -131,15 +132,15 @@ static bool name_transfer(char *name, const struct ferry_sim_subject *subject)
     }
     if (subject->action != FERRY_SIM_DO_WORK)
         return false;
-    where = ferry_sim_locate_qp(sim_party_of(subject->process), subject->qp_number);
-    return where.found && snprintf(name, FERRY_SIM_NAME_MAX, "%s.r%u-r%u",
-                                   where.initiator ? "request" : "reply", where.from, where.to) > 0;
+    where = ferry_sim_locate_qp(sim_actor_of(subject->process), subject->qp_number);
+    return where.found &&
+           snprintf(name, FERRY_SIM_NAME_MAX, "request.r%u-r%u", where.from, where.to) > 0;
 }
 
 static void name_subject(struct sim_world *world, const struct ferry_sim_subject *subject,
                          char name[FERRY_SIM_NAME_MAX])
 {
-    const struct ferry_sim_party *id = &sim_party_of(subject->process)->id;
+    const struct ferry_sim_actor *id = &sim_actor_of(subject->process)->id;
     size_t length;
     uint32_t number;
 
@@ -152,24 +153,27 @@ static void name_subject(struct sim_world *world, const struct ferry_sim_subject
 }
 
 void ferry_sim_order_decide(struct sim_world *world, const struct ferry_sim_subject *subject,
-                            struct ferry_sim_fate *fate)
+                            struct ferry_sim_decision *decision)
 {
     struct ferry_sim_observer *observer = world->observer;
     char name[FERRY_SIM_NAME_MAX];
 
+    /* Naming searches the core, and a list of faults that strike once needs none. */
+    if (!world->order->listed && (!observer->departure || observer->only_listed))
+        return;
     name_subject(world, subject, name);
     if (world->order->listed) {
         const struct entry *entry = find(world->order, name);
 
         if (entry)
-            *fate = entry->fate;
+            *decision = entry->decision;
     }
     for (size_t i = 0; observer->departure && i < FERRY_COUNT_OF(departures); i++) {
         char whole[2 * FERRY_SIM_NAME_MAX];
 
-        if (!*field(fate, i))
+        if (!*field(decision, i))
             continue;
         (void)snprintf(whole, sizeof(whole), "%s.%s", departures[i].name, name);
-        observer->departure(observer, whole, *field(fate, i));
+        observer->departure(observer, whole, *field(decision, i));
     }
 }

@@ -2,12 +2,13 @@
  * goes on only because an unrelated timer ran out: that is what a lost wake-up looks like. */
 #include <inttypes.h>
 
-#include "core/bytes.h"
 #include "sim/world.h"
+#include "util/bytes.h"
 
 enum {
     FUTILE_RUNS_MAX = 2000,
     PAYLOADS_MIN = 200000,
+    POOL_COUNTED_MAX = 256 << 10, /* A larger pool makes for no more transfers. */
     /* A sleep is explained as it begins, in case it proves a finding, and that is slow. */
     SLEEPS_EXPLAINED_MAX = 256,
 };
@@ -15,7 +16,8 @@ enum {
 void ferry_sim_progress_init(struct sim_world *world)
 {
     const struct ferry_scenario *scenario = world->scenario;
-    uint64_t bytes = ferry_max64(scenario->workload.size.most, scenario->proxy.pool_size);
+    uint64_t bytes = ferry_max64(scenario->workload.size.most,
+                                 ferry_min64(scenario->proxy.pool_size, POOL_COUNTED_MAX));
 
     for (uint32_t i = 0; i < scenario->operation_count; i++)
         bytes = ferry_max64(bytes, scenario->operations[i].size);
@@ -27,46 +29,13 @@ void ferry_sim_progress_init(struct sim_world *world)
                                                scenario->workload.window);
 }
 
-void ferry_sim_progress_trouble(struct sim_world *world, uint64_t until_ns)
-{
-    struct sim_progress *progress = &world->progress;
-
-    progress->troubled = true;
-    progress->fault_ns = ferry_max64(progress->fault_ns, until_ns);
-    progress->sleeper = NULL;
-}
-
-/* With no stall timeout, a silent rank holds its peers up by design. Returns whether any died. */
-static bool end_hangs(struct sim_world *world)
-{
-    struct sim_progress *progress = &world->progress;
-    bool ended = false;
-
-    for (uint32_t rank = 0; !world->times.stalls_end && rank < world->rank_count; rank++) {
-        struct sim_party *party = &world->parties[rank];
-
-        if (party->hung && party->state != SIM_PARTY_GONE) {
-            ferry_sim_journal(world, "%s, stopped for good, is killed", party->process.name);
-            ferry_sim_party_crash(party);
-            ended = true;
-        }
-    }
-    if (ended) {
-        progress->last_ns = sim_now(world);
-        progress->sleeper = NULL; /* It was the hung rank that everything waited for. */
-    }
-    return ended;
-}
-
-void ferry_sim_progress_stuck(struct sim_world *world, const char *checker)
+void ferry_sim_find_stall(struct sim_world *world, const char *checker)
 {
     const struct sim_blame everyone = {NULL, false, {0, 0}, true};
     struct sim_progress *progress = &world->progress;
     char since[FERRY_TIME_TEXT_MAX];
     struct ferry_tally tally;
 
-    if (end_hangs(world))
-        return;
     ferry_explain_time(since, progress->last_ns);
     if (world->ranks_left)
         ferry_sim_find(world, &everyone, FERRY_FINDING_LEAK, "never idle",
@@ -82,10 +51,10 @@ void ferry_sim_progress_stuck(struct sim_world *world, const char *checker)
                    world->plan.count, tally.posted, tally.completed);
 }
 
-void ferry_sim_progress_alarm(struct sim_party *party)
+bool ferry_sim_progress_alarm(struct sim_actor *actor)
 {
-    const struct sim_blame everyone = {party, false, {0, 0}, true};
-    struct sim_world *world = party->world;
+    const struct sim_blame everyone = {actor, false, {0, 0}, true};
+    struct sim_world *world = actor->world;
     struct sim_progress *progress = &world->progress;
     const uint64_t now_ns = sim_now(world);
     const uint64_t quiet_ns = now_ns - progress->last_ns;
@@ -95,35 +64,42 @@ void ferry_sim_progress_alarm(struct sim_party *party)
         world->machine.odds.loss = 0;
         world->machine.odds.damage = 0;
     }
-    if (quiet_ns > 3 * world->times.aftermath_ns && now_ns > progress->stops_end_ns &&
-        now_ns - progress->stops_end_ns > 3 * world->times.aftermath_ns) {
-        ferry_sim_progress_stuck(world, "only timers move");
-        return;
-    }
-    /* A message that is offered to a hung rank is fetched anew each time, so all is never quiet. */
-    if (now_ns - progress->event_ns > 4 * world->times.aftermath_ns && end_hangs(world))
-        return;
+    if (quiet_ns > 3 * world->times.aftermath_ns + world->times.message_ns &&
+        now_ns > progress->stops_end_ns &&
+        now_ns - progress->stops_end_ns > 3 * world->times.aftermath_ns)
+        return true;
     if (!progress->sleeper && !world->ranks_done && quiet_ns > world->times.pause_ns &&
         world->machine.scheduler.pending == progress->alarms &&
         (!progress->troubled || now_ns > progress->fault_ns + world->times.aftermath_ns)) {
-        progress->sleeper = party;
+        progress->sleeper = actor;
         progress->datagrams_at_sleep = world->machine.datagrams;
         if (++progress->sleeps <= SLEEPS_EXPLAINED_MAX)
             ferry_sim_explain(world, &everyone);
     }
+    return false;
 }
 
-/* A timer that sends a datagram is a retry or a probe, which the protocol relies on. */
+bool ferry_sim_calls_were_refused(const struct sim_world *world)
+{
+    for (uint32_t i = 0; i < world->actor_count; i++) {
+        if (world->actors[i].process.refusals)
+            return true;
+    }
+    return false;
+}
+
+/* A timer that sends a datagram is a retry or a probe, which only some trouble can call for. */
 static __attribute__((noinline)) void judge_sleep(struct sim_world *world)
 {
     struct sim_progress *progress = &world->progress;
-    struct sim_party *sleeper = progress->sleeper;
+    struct sim_actor *sleeper = progress->sleeper;
     const struct sim_blame everyone = {sleeper, false, {0, 0}, true};
     char since[FERRY_TIME_TEXT_MAX];
     char until[FERRY_TIME_TEXT_MAX];
 
     progress->sleeper = NULL;
-    if (world->machine.datagrams != progress->datagrams_at_sleep)
+    if (world->machine.datagrams != progress->datagrams_at_sleep &&
+        (progress->troubled || ferry_sim_calls_were_refused(world)))
         return;
     if (progress->sleeps > SLEEPS_EXPLAINED_MAX)
         ferry_sim_explain(world, &everyone);
@@ -135,37 +111,38 @@ static __attribute__((noinline)) void judge_sleep(struct sim_world *world)
     ferry_sim_conclude(world, sleeper);
 }
 
-static __attribute__((noinline, noreturn)) void find_loop(struct sim_party *party, bool spinning)
+static __attribute__((noinline, noreturn)) void find_loop(struct sim_actor *actor, bool spinning)
 {
-    const struct sim_blame everyone = {party, false, {0, 0}, true};
-    struct sim_world *world = party->world;
+    const struct sim_blame everyone = {actor, false, {0, 0}, true};
+    struct sim_world *world = actor->world;
     char since[FERRY_TIME_TEXT_MAX];
 
     if (spinning)
         ferry_sim_find(world, &everyone, FERRY_FINDING_STALL, "spinning",
                        "Nothing has moved since %s, while %s asked %u times to run again at once.",
-                       ferry_explain_time(since, world->progress.last_ns), party->process.name,
-                       party->futile_runs);
+                       ferry_explain_time(since, world->progress.last_ns), actor->process.name,
+                       actor->futile_runs);
     ferry_sim_find(world, &everyone, FERRY_FINDING_STALL, "livelock",
                    "%" PRIu64 " transfers have moved bytes since any rank last saw an event.",
                    world->progress.payloads_max);
 }
 
-void ferry_sim_progress_ran(struct sim_party *party, bool eventful, bool polled)
+void ferry_sim_progress_ran(struct sim_actor *actor, bool eventful, bool polled)
 {
-    struct sim_world *world = party->world;
+    struct sim_world *world = actor->world;
     struct sim_progress *progress = &world->progress;
     const uint64_t payloads = world->machine.payloads;
 
     if (!eventful && payloads == progress->payloads) {
         /* Timers that fall due close together are no spin: only an unbroken series is. */
-        if (party->futile_since_ns != progress->last_ns || !polled) {
-            party->futile_since_ns = progress->last_ns;
-            party->futile_runs = 0;
+        if (actor->futile_since_ns != progress->last_ns || !polled) {
+            actor->futile_since_ns = progress->last_ns;
+            actor->futile_began_ns = sim_now(world);
+            actor->futile_runs = 0;
         }
-        if (polled && ++party->futile_runs >= FUTILE_RUNS_MAX &&
-            sim_now(world) - progress->last_ns > 2 * world->times.pause_ns)
-            find_loop(party, true);
+        if (polled && ++actor->futile_runs >= FUTILE_RUNS_MAX &&
+            sim_now(world) - actor->futile_began_ns > 2 * world->times.pause_ns)
+            find_loop(actor, true);
         return;
     }
     if (progress->sleeper)
@@ -173,9 +150,8 @@ void ferry_sim_progress_ran(struct sim_party *party, bool eventful, bool polled)
     progress->last_ns = sim_now(world);
     progress->payloads = payloads;
     if (eventful) {
-        progress->event_ns = progress->last_ns;
         progress->payloads_at_event = payloads;
     } else if (payloads - progress->payloads_at_event > progress->payloads_max) {
-        find_loop(party, false);
+        find_loop(actor, false);
     }
 }

@@ -1,14 +1,18 @@
 #include <errno.h>
 #include <string.h>
 
-#include "core/bytes.h"
 #include "os/clock.h"
+#include "sim/audit/audit.h"
 #include "sim/world.h"
+#include "util/bytes.h"
 
 enum {
     LONGEST_DELAY_NS = 250000,
     DELAYS_IN_A_TIMEOUT = 200, /* So that delays alone never add up to one. */
     POSTS_KEPT_MAX = 1 << 16,
+    STEPS_PER_LOOK = 1 << 11,
+    LOOKS_UNSHOWN = 16,
+    STEPS_PER_ALARM_MAX = 64, /* While only timers and what they send are at work. */
 };
 
 /* Kept from run to run, so that a run maps and touches no new pages. */
@@ -27,48 +31,48 @@ static bool needs_proxy(const struct ferry_scenario *scenario, uint32_t host)
     return false;
 }
 
-static void add_parties(struct sim_world *world)
+static void add_actors(struct sim_world *world)
 {
     const struct ferry_scenario *scenario = world->scenario;
     const uint32_t hosts = scenario->cluster.hosts;
 
     world->hosts = ferry_sim_allocate(&world->machine, hosts * sizeof(*world->hosts));
-    world->parties =
-        ferry_sim_allocate(&world->machine, (world->rank_count + hosts) * sizeof(*world->parties));
+    world->actors =
+        ferry_sim_allocate(&world->machine, (world->rank_count + hosts) * sizeof(*world->actors));
     for (uint32_t rank = 0; rank < world->rank_count; rank++) {
-        const struct ferry_sim_party id = {false, rank};
+        const struct ferry_sim_actor id = {false, rank};
 
-        ferry_sim_party_init(&world->parties[world->party_count++], world, id);
+        ferry_sim_actor_init(&world->actors[world->actor_count++], world, id);
     }
     for (uint32_t number = 0; number < hosts; number++) {
         const struct ferry_device_model *device = ferry_scenario_device(scenario, number);
-        const struct ferry_sim_party id = {true, number};
+        const struct ferry_sim_actor id = {true, number};
         struct sim_host *host = &world->hosts[number];
 
         ferry_sim_wire_init(&host->port.out, device->link_bandwidth);
         ferry_sim_wire_init(&host->port.in, device->link_bandwidth);
         host->port.latency_ns = device->link_latency_ns;
         if (needs_proxy(scenario, number)) {
-            host->proxy = &world->parties[world->party_count++];
-            ferry_sim_party_init(host->proxy, world, id);
+            host->proxy = &world->actors[world->actor_count++];
+            ferry_sim_actor_init(host->proxy, world, id);
         }
     }
 }
 
-/* The entities that can be starved are the processor, adapter and endpoint of each party. */
+/* The entities that can be starved are the processor, adapter and endpoint of each actor. */
 static void starve(struct sim_world *world)
 {
     struct ferry_random random = ferry_random_stream(world->machine.seed, SIM_STREAM_VICTIM, 0);
     const uint32_t chosen = world->scenario->schedule.victim;
     const uint32_t victim = chosen == FERRY_AUTO ? (uint32_t)ferry_random_next(&random) : chosen;
-    struct sim_party *party = &world->parties[victim % world->party_count];
-    uint32_t part = 1U << (victim / world->party_count % 3);
+    struct sim_actor *actor = &world->actors[victim % world->actor_count];
+    uint32_t part = 1U << (victim / world->actor_count % 3);
 
-    if (part == FERRY_SIM_PART_ADAPTER && !party->id.proxy && party->role == FERRY_ROLE_FAR)
+    if (part == FERRY_SIM_PART_ADAPTER && !actor->id.proxy && actor->role == FERRY_ROLE_FAR)
         part = FERRY_SIM_PART_ENDPOINT;
-    else if (part == FERRY_SIM_PART_ENDPOINT && (party->id.proxy || party->role == FERRY_ROLE_HOST))
+    else if (part == FERRY_SIM_PART_ENDPOINT && (actor->id.proxy || actor->role == FERRY_ROLE_HOST))
         part = FERRY_SIM_PART_ADAPTER;
-    party->process.starved = part;
+    actor->process.starved = part;
 }
 
 static void set_odds(struct sim_world *world)
@@ -122,37 +126,42 @@ static void build(struct sim_world *world)
                        1;
     world->posts = ferry_sim_note_memory(world, (world->post_mask + 1) * sizeof(*world->posts));
 
-    add_parties(world);
+    add_actors(world);
     set_odds(world);
     ferry_sim_order_init(world);
     if (ferry_team_open(&world->plan, &world->owner, &world->allocator, &world->team) != 0)
         ferry_sim_give_up(world, -ENOMEM);
-    for (uint32_t i = world->party_count; i-- > world->rank_count;)
-        ferry_sim_party_start_after(&world->parties[i], 0);
+    for (uint32_t i = world->actor_count; i-- > world->rank_count;)
+        ferry_sim_actor_start_after(&world->actors[i], 0);
     for (uint32_t rank = 0; rank < world->rank_count; rank++) {
-        world->parties[rank].workload = ferry_team_rank(world->team, rank);
-        ferry_sim_party_start_after(&world->parties[rank], 0);
+        world->actors[rank].workload = ferry_team_rank(world->team, rank);
+        ferry_sim_actor_start_after(&world->actors[rank], 0);
     }
-    ferry_sim_strikes_init(world);
+    ferry_sim_injections_init(world);
 }
 
 static inline void step(struct sim_world *world)
 {
     if (!ferry_sim_scheduler_step(&world->machine.scheduler))
-        ferry_sim_progress_stuck(world, "nothing moves");
+        ferry_sim_actors_stuck(world, "nothing moves");
 }
 
-/* Lets all that is in flight land, without waiting for any timeout. */
-static void settle(struct sim_world *world)
+/* Lets all that is in flight land, without waiting for any timeout. Returns false if it never has:
+ * the keepalives of many slow links may leave no gap. */
+static bool settle(struct sim_world *world)
 {
-    while (world->machine.scheduler.pending > world->progress.alarms)
+    while (world->machine.scheduler.pending > world->progress.alarms) {
+        if (sim_now(world) - world->progress.last_ns > world->times.aftermath_ns)
+            return false;
         step(world);
+    }
+    return true;
 }
 
 static bool proxies_idle(const struct sim_world *world)
 {
-    for (uint32_t i = world->rank_count; i < world->party_count; i++) {
-        const struct sim_party *proxy = &world->parties[i];
+    for (uint32_t i = world->rank_count; i < world->actor_count; i++) {
+        const struct sim_actor *proxy = &world->actors[i];
 
         if (proxy->core && !ferry_core_idle(proxy->core))
             return false;
@@ -168,20 +177,27 @@ static void wind_down(struct sim_world *world)
                                         .longest_delay_ns = odds->longest_delay_ns};
 
     *odds = calm;
-    ferry_sim_strikes_cancel(world);
+    ferry_sim_injections_cancel(world);
     /* A proxy would go on offering the messages of a rank that is stopped for good. */
     for (uint32_t rank = 0; rank < world->rank_count; rank++) {
-        if (world->parties[rank].hung)
-            ferry_sim_party_finish(&world->parties[rank]);
+        if (world->actors[rank].hung)
+            ferry_sim_actor_finish(&world->actors[rank]);
     }
-    settle(world);
+
+    const bool at_rest = settle(world) && world->audited && !world->progress.troubled &&
+                         !ferry_sim_calls_were_refused(world);
+
+    for (uint32_t i = 0; at_rest && i < world->actor_count; i++) {
+        if (world->actors[i].audit)
+            ferry_sim_audit_at_rest(&world->actors[i]);
+    }
     for (uint32_t rank = 0; rank < world->rank_count; rank++)
-        ferry_sim_party_finish(&world->parties[rank]);
+        ferry_sim_actor_finish(&world->actors[rank]);
     world->ranks_left = true;
     for (settle(world); !proxies_idle(world); settle(world))
         step(world);
-    for (uint32_t i = world->rank_count; i < world->party_count; i++)
-        ferry_sim_party_finish(&world->parties[i]);
+    for (uint32_t i = world->rank_count; i < world->actor_count; i++)
+        ferry_sim_actor_finish(&world->actors[i]);
 }
 
 static void sum_up(struct sim_world *world)
@@ -202,17 +218,57 @@ static void sum_up(struct sim_world *world)
     if (world->last_completion_ns)
         result->busy_ns = world->last_completion_ns - world->first_post_ns;
     result->datagrams = world->machine.datagrams;
+    result->misaligned_dmas = world->machine.misaligned_dmas;
     result->events = world->machine.scheduler.fired;
     if (ferry_result_passed(result))
         ferry_text_clear(&result->explanation);
+}
+
+static void show_progress(const struct sim_world *world)
+{
+    struct ferry_tally tally;
+
+    ferry_team_tally(world->team, &tally);
+    world->shown->show(world->shown, tally.completed, world->plan.count);
+}
+
+static void end_if_slow(struct sim_world *world)
+{
+    struct sim_patience *patience = &world->patience;
+    const struct sim_patience before = *patience;
+    const uint64_t now_ns = ferry_clock_cpu_ns();
+    struct ferry_tally tally;
+
+    if (!patience->began_ns)
+        patience->began_ns = now_ns;
+    if (now_ns - patience->began_ns < patience->cpu_ns)
+        return;
+    ferry_team_tally(world->team, &tally);
+    patience->spent = true;
+    patience->operations = tally.posted + tally.completed + tally.failed;
+    patience->payloads = world->machine.payloads;
+    patience->alarms_fired = world->progress.alarms_fired;
+
+    const bool waits =
+        patience->payloads == before.payloads &&
+        patience->alarms_fired - before.alarms_fired >= STEPS_PER_LOOK / STEPS_PER_ALARM_MAX;
+
+    if (before.spent && (waits || patience->operations != before.operations))
+        ferry_sim_give_up(world, -ETIME);
 }
 
 /* Out of line, so that none of its variables lives in the frame that a finding jumps back to. */
 static __attribute__((noinline)) void run(struct sim_world *world)
 {
     build(world);
-    while (!world->ranks_done)
-        step(world);
+    for (uint32_t looks = 1; !world->ranks_done; looks++) {
+        for (uint32_t steps = 0; steps < STEPS_PER_LOOK && !world->ranks_done; steps++)
+            step(world);
+        if (world->shown && (looks % LOOKS_UNSHOWN == 0 || world->ranks_done))
+            show_progress(world);
+        if (world->patience.cpu_ns && !world->ranks_done)
+            end_if_slow(world);
+    }
     wind_down(world);
 }
 
@@ -239,7 +295,9 @@ int ferry_sim_run(const struct ferry_scenario *scenario, const struct ferry_sim_
     world->scenario = scenario;
     world->observer = options->observer ? options->observer : &nobody;
     world->result = result;
+    world->shown = options->progress;
     world->brief = options->brief;
+    world->patience.cpu_ns = options->patience_ns;
     world->notes = &notes;
     world->rank_count = ferry_scenario_ranks(scenario);
 

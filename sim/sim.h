@@ -4,7 +4,8 @@
  * Left alone, every transfer takes its nominal time and nothing fails. All else is a *departure*,
  * drawn from the seed under the scenario's policy and faults. With `policy = listed` nothing is
  * drawn: the departures are exactly the entries of [order], and one that matches nothing is
- * ignored. A run's recorded departures, listed so, give the same run and the same digest.
+ * ignored. A run's recorded departures, listed so, give the same run and the same digest. With any
+ * other policy, an entry takes the place of what was drawn for its subject.
  *
  * An entry is DEPARTURE.SUBJECT = NUMBER, as in `late.fetch.op17.0 = 40000`.
  *
@@ -13,8 +14,8 @@
  *   read.opI.N         RDMA read into a pool, for that operation
  *   write.opI.N        RDMA write out of a pool, for it
  *   deliver.opI.N      bus DMA from a pool to a rank, for it
- *   request.rA-rB.N    other work request at A's end of the channel of A's operations on B
- *   reply.rA-rB.N      other work request at B's end of it
+ *   request.rA-rB.N    other work request on the link from A's core to B's; a proxy goes by the
+ *                      lowest rank of the job that it has served
  *   command.rankR.N    bus message from rank R to its proxy
  *   event.rankR.N      bus message from its proxy to rank R
  *   fence.rankR.N      fence on the endpoint of rank R
@@ -43,9 +44,9 @@
  *   Fault         Who       Number
  *   link_break    rA-rB     How much later
  *   crash         either    Likewise. A proxy restarts at the same address
- *   lose_card     rankR     Likewise
+ *   lose_card     rankR     Likewise. It takes every rank of that card
  *   lose_device   either    Likewise
- *   stop          rankR     For how long; 0 is for good
+ *   stop          either    For how long; for a rank, 0 is for good
  */
 #ifndef FERRY_SIM_SIM_H
 #define FERRY_SIM_SIM_H
@@ -53,11 +54,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "core/core.h"
+#include "core/api/core.h"
 
 struct ferry_operation_namer;
 struct ferry_overlap_clash;
+struct ferry_progress;
 struct ferry_result;
+struct ferry_faults;
 struct ferry_scenario;
 
 #define FERRY_SIM_NO_OPERATION UINT32_MAX
@@ -68,7 +71,7 @@ enum {
 }; /* Of a departure, with its final zero. */
 
 /* A process of the simulated cluster. */
-struct ferry_sim_party {
+struct ferry_sim_actor {
     bool proxy;
     uint32_t number; /* The proxy's host, or the rank. */
 };
@@ -84,7 +87,7 @@ enum ferry_sim_transfer_kind {
 
 /* Where a transfer's bytes lie at one of its ends. */
 struct ferry_sim_place {
-    struct ferry_sim_party party;
+    struct ferry_sim_actor actor;
     bool pooled; /* If not, the fields below are 0. */
     bool inbound;
     uint64_t offset;
@@ -104,18 +107,18 @@ struct ferry_sim_transfer {
 enum ferry_sim_event_kind {
     FERRY_SIM_POSTED,    /* A rank posted `operation`. */
     FERRY_SIM_COMPLETED, /* It learnt the outcome; `text` is the status. */
-    FERRY_SIM_RAN,       /* The party has just run. */
-    FERRY_SIM_FAULT,     /* `text` says what struck the party. */
+    FERRY_SIM_RAN,       /* The actor has just run. */
+    FERRY_SIM_FAULT,     /* `text` says what struck the actor. */
     FERRY_SIM_FINDING,   /* The last event; `text` is the checker. */
 };
 
 struct ferry_sim_event {
     enum ferry_sim_event_kind kind;
-    struct ferry_sim_party party;
+    struct ferry_sim_actor actor;
     uint64_t time_ns;
     uint32_t operation;
     const char *text;              /* Never NULL. */
-    const struct ferry_core *core; /* The party's, for core/view.h; NULL if it has none. */
+    const struct ferry_core *core; /* The actor's, for core/api/view.h; NULL if it has none. */
     const struct ferry_operation_namer *namer; /* For harness/explain.h. */
 };
 
@@ -128,6 +131,9 @@ struct ferry_sim_observer {
     void (*event)(struct ferry_sim_observer *observer, const struct ferry_sim_event *event);
     /* Each departure, drawn or listed, as an entry of [order]. No name comes twice. */
     void (*departure)(struct ferry_sim_observer *observer, const char *name, uint64_t number);
+    bool only_listed; /* It need not hear of drawn departures, which are slow to name. */
+    /* Each of those that was a fault which strikes once, and found nothing to strike. */
+    void (*missed)(struct ferry_sim_observer *observer, const char *name);
     /* May put layers of its own between a proxy's core and its devices, each time one starts. */
     void (*wrap)(struct ferry_sim_observer *observer, uint32_t host, struct ferry_fabric **fabric,
                  struct ferry_bus **bus);
@@ -142,7 +148,15 @@ struct ferry_sim_options {
     /* For the run, takes over the fatal signals and ITIMER_VIRTUAL, so that a signal or an endless
      * loop is a `crash` finding. After one, the process should not be trusted for long. */
     bool catch_signals;
+    struct ferry_progress *progress; /* May be NULL. */
+    /* After this much processor time, unless it is 0, a run that is only slow ends with -ETIME: one
+     * whose operations go on, or that waits among timers. One that may be looping is left to run.
+     */
+    uint64_t patience_ns;
 };
+
+/* How many polls in a row one call may have to wait, for being refused. */
+uint32_t ferry_sim_polls_per_call(const struct ferry_faults *faults);
 
 /* Runs a scenario that has passed its checks. `options` may be NULL. Returns 0 with the verdict in
  * `result`, which the caller has zeroed and frees; -ENOMEM if the machine has too little memory;

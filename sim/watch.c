@@ -7,99 +7,6 @@ enum {
     FAILED_CALLS_MIN = 8, /* Failures stop after this many and two for each rank, so set-up ends. */
 };
 
-/* One search of a core's view: for a queue pair, a channel, or a slice and then its channel. */
-struct search {
-    struct ferry_visitor visitor;
-    struct sim_whereabouts where;
-    enum {
-        BY_QP,
-        BY_RANKS,
-        BY_BYTES,
-    } by;
-    const struct ferry_sim_end *end;
-    bool in_pool;
-    bool in_slice;
-    uint32_t channel;
-    uint32_t index;
-};
-
-static void search_pool(struct ferry_visitor *visitor, const struct ferry_pool_view *pool)
-{
-    struct search *search = (struct search *)visitor;
-
-    search->in_pool = pool->memory == search->end->area->start;
-    if (search->in_pool)
-        search->where.inbound = pool->inbound;
-}
-
-static void search_slice(struct ferry_visitor *visitor, const struct ferry_slice_view *slice)
-{
-    struct search *search = (struct search *)visitor;
-    const uint64_t offset = (uint64_t)(search->end->bytes - search->end->area->start);
-
-    if (search->in_pool && !slice->released && offset - slice->offset < slice->length) {
-        search->in_slice = true;
-        search->channel = slice->channel;
-        search->index = slice->operation;
-    }
-}
-
-static void search_channel(struct ferry_visitor *visitor, const struct ferry_channel_view *channel)
-{
-    struct search *search = (struct search *)visitor;
-    struct sim_whereabouts *where = &search->where;
-    const uint32_t from = (uint32_t)(channel->initiator ? channel->label : channel->peer_label);
-    const uint32_t to = (uint32_t)(channel->initiator ? channel->peer_label : channel->label);
-
-    if (search->by == BY_QP      ? channel->qp_number == where->qp_number
-        : search->by == BY_RANKS ? from == where->from && to == where->to
-                                 : search->in_slice && channel->id == search->channel) {
-        where->found = true;
-        where->initiator = channel->initiator;
-        where->from = from;
-        where->to = to;
-        where->qp_number = channel->qp_number;
-    }
-}
-
-static struct sim_whereabouts run_search(const struct sim_party *party, struct search *search)
-{
-    const struct ferry_core *core = ferry_sim_party_core(party);
-
-    search->where.operation = FERRY_SIM_NO_OPERATION;
-    search->visitor.channel = search_channel;
-    if (core)
-        ferry_core_visit(core, &search->visitor);
-    return search->where;
-}
-
-struct sim_whereabouts ferry_sim_locate_qp(const struct sim_party *party, uint32_t qp_number)
-{
-    struct search search = {.where = {.qp_number = qp_number}, .by = BY_QP};
-
-    return run_search(party, &search);
-}
-
-struct sim_whereabouts ferry_sim_locate_channel(const struct sim_party *party, uint32_t from,
-                                                uint32_t to)
-{
-    struct search search = {.where = {.from = from, .to = to}, .by = BY_RANKS};
-
-    return run_search(party, &search);
-}
-
-struct sim_whereabouts ferry_sim_locate_bytes(const struct ferry_sim_end *end)
-{
-    struct search search = {
-        .visitor = {.pool = search_pool, .slice = search_slice}, .by = BY_BYTES, .end = end};
-    const struct ferry_operation_namer *namer = &end->area->party->world->namer;
-    struct sim_whereabouts where = run_search(end->area->party, &search);
-
-    if (where.found)
-        namer->name(namer, where.from, where.to, search.index, &where.operation);
-    return where;
-}
-
 static bool name_operation(const struct ferry_operation_namer *namer, uint64_t from, uint64_t to,
                            uint32_t index, uint32_t *id)
 {
@@ -116,25 +23,9 @@ static bool name_operation(const struct ferry_operation_namer *namer, uint64_t f
     return false;
 }
 
-void ferry_sim_observe(struct sim_party *party, enum ferry_sim_event_kind kind, uint32_t operation,
-                       const char *text)
-{
-    struct ferry_sim_observer *observer = party->world->observer;
-    const struct ferry_sim_event event = {kind,
-                                          party->id,
-                                          sim_now(party->world),
-                                          operation,
-                                          text,
-                                          ferry_sim_party_core(party),
-                                          &party->world->namer};
-
-    if (observer->event)
-        observer->event(observer, &event);
-}
-
 static struct ferry_sim_place place_of(const struct ferry_sim_end *end, uint32_t *operation)
 {
-    struct ferry_sim_place place = {sim_party_of(end->process)->id, false, false, 0};
+    struct ferry_sim_place place = {sim_actor_of(end->process)->id, false, false, 0};
 
     if (end->area) {
         const struct sim_whereabouts where = ferry_sim_locate_bytes(end);
@@ -174,10 +65,10 @@ static void moved(struct ferry_sim_machine *machine, const struct ferry_sim_copy
     observer->transfer(observer, &transfer);
 }
 
-static struct sim_blame blame_qp(struct sim_party *party, uint32_t qp_number)
+static struct sim_blame blame_qp(struct sim_actor *actor, uint32_t qp_number)
 {
-    const struct sim_whereabouts where = ferry_sim_locate_qp(party, qp_number);
-    const struct sim_blame blame = {party, where.found, {where.from, where.to}, false};
+    const struct sim_whereabouts where = ferry_sim_locate_qp(actor, qp_number);
+    const struct sim_blame blame = {actor, where.found, {where.from, where.to}, false};
 
     return blame;
 }
@@ -185,7 +76,7 @@ static struct sim_blame blame_qp(struct sim_party *party, uint32_t qp_number)
 static void misuse(struct ferry_sim_machine *machine, struct ferry_sim_process *process,
                    const char *rule, const char *message)
 {
-    const struct sim_blame blame = {sim_party_of(process), false, {0, 0}, false};
+    const struct sim_blame blame = {sim_actor_of(process), false, {0, 0}, false};
 
     ferry_sim_find(sim_world_of(machine), &blame, FERRY_FINDING_MISUSE, rule, "%s %s.",
                    process->name, message);
@@ -196,13 +87,13 @@ static void exhausted(struct ferry_sim_machine *machine)
     ferry_sim_give_up(sim_world_of(machine), -ENOMEM);
 }
 
-static void call_failed(struct sim_party *party, const char *call)
+static void call_failed(struct sim_actor *actor, const char *call)
 {
-    struct sim_world *world = party->world;
+    struct sim_world *world = actor->world;
 
-    ferry_sim_journal(world, "fault: a call to %s fails in %s", call, party->process.name);
-    ferry_sim_observe(party, FERRY_SIM_FAULT, FERRY_SIM_NO_OPERATION, "a call fails");
-    ferry_sim_excuse_setup(party);
+    ferry_sim_journal(world, "fault: a call to %s fails in %s", call, actor->process.name);
+    ferry_sim_observe(actor, FERRY_SIM_FAULT, FERRY_SIM_NO_OPERATION, "a call fails");
+    ferry_sim_expect_setup_failures(actor, sim_now(world));
     if (++world->failed_calls == FAILED_CALLS_MIN + 2 * world->rank_count) {
         world->machine.odds.allocation_failure = 0;
         world->machine.odds.device_failure = 0;
@@ -212,9 +103,9 @@ static void call_failed(struct sim_party *party, const char *call)
 /* Those that are findings, unless garbage accounts for them. */
 static void judge_incident(struct sim_world *world, const struct ferry_sim_incident_report *report)
 {
-    struct sim_party *party = sim_party_of(report->process);
-    const struct sim_blame on_bus = {party, false, {0, 0}, false};
-    const struct sim_blame on_qp = blame_qp(party, report->qp_number);
+    struct sim_actor *actor = sim_actor_of(report->process);
+    const struct sim_blame on_bus = {actor, false, {0, 0}, false};
+    const struct sim_blame on_qp = blame_qp(actor, report->qp_number);
     const char *name = report->process->name;
     const char *other = report->other ? report->other->name : "nobody";
 
@@ -228,7 +119,7 @@ static void judge_incident(struct sim_world *world, const struct ferry_sim_incid
         ferry_sim_find(
             world, &on_qp, FERRY_FINDING_MISUSE, "read limit",
             "%s has more RDMA reads pending on queue pair %u than max_reads, which is %u.", name,
-            report->qp_number, party->config->max_reads);
+            report->qp_number, actor->config->max_reads);
     case FERRY_SIM_PATH_MISMATCH:
         ferry_sim_find(world, &on_qp, FERRY_FINDING_MISUSE, "path mismatch",
                        "%s connected queue pair %u to %s, but the two ends differ in MTU or read "
@@ -256,14 +147,14 @@ static bool incident(struct ferry_sim_machine *machine,
                      const struct ferry_sim_incident_report *report)
 {
     struct sim_world *world = sim_world_of(machine);
-    struct sim_party *party = sim_party_of(report->process);
+    struct sim_actor *actor = sim_actor_of(report->process);
 
     switch (report->incident) {
     case FERRY_SIM_CALL_FAILED:
-        call_failed(party, report->call);
+        call_failed(actor, report->call);
         break;
     case FERRY_SIM_QP_FAILING:
-        ferry_sim_pools_each(party, ferry_overlap_forgive);
+        ferry_sim_pools_each(actor, ferry_overlap_forgive);
         return true;
     case FERRY_SIM_TOO_MANY_READS:
         judge_incident(world, report);
@@ -272,21 +163,21 @@ static bool incident(struct ferry_sim_machine *machine,
         break;
     case FERRY_SIM_REMOTE_ACCESS:
         ferry_sim_journal(world, "%s, queue pair %u: %s refuses a key, range or right",
-                          party->process.name, report->qp_number, report->other->name);
+                          actor->process.name, report->qp_number, report->other->name);
         break;
     case FERRY_SIM_UNREACHABLE:
-        ferry_sim_journal(world, "%s, queue pair %u: retries run out", party->process.name,
+        ferry_sim_journal(world, "%s, queue pair %u: retries run out", actor->process.name,
                           report->qp_number);
         break;
     case FERRY_SIM_NOT_READY:
         if (world->times.credits && !world->garbage)
             judge_incident(world, report);
         /* Without credits, running out of retries is how a connection is meant to fail. */
-        if (sim_party_of(report->other)->config->rnr_retries != FERRY_RETRY_FOREVER)
-            ferry_sim_excuse(party, sim_now(world));
+        if (sim_actor_of(report->other)->config->rnr_retries != FERRY_RETRY_FOREVER)
+            ferry_sim_expect_failures(actor, sim_now(world));
         break;
     default:
-        if (!party->tainted && !sim_party_of(report->other)->tainted)
+        if (!actor->tainted && !sim_actor_of(report->other)->tainted)
             judge_incident(world, report);
         return false;
     }
@@ -295,9 +186,9 @@ static bool incident(struct ferry_sim_machine *machine,
 }
 
 static void decide(struct ferry_sim_machine *machine, const struct ferry_sim_subject *subject,
-                   struct ferry_sim_fate *fate)
+                   struct ferry_sim_decision *decision)
 {
-    ferry_sim_order_decide(sim_world_of(machine), subject, fate);
+    ferry_sim_order_decide(sim_world_of(machine), subject, decision);
 }
 
 static struct sim_world *world_of_owner(struct ferry_team_owner *owner)
@@ -307,7 +198,7 @@ static struct sim_world *world_of_owner(struct ferry_team_owner *owner)
 
 static void wake_rank(struct ferry_team_owner *owner, uint32_t rank)
 {
-    ferry_sim_party_wake(&world_of_owner(owner)->parties[rank]);
+    ferry_sim_actor_wake(&world_of_owner(owner)->actors[rank]);
 }
 
 static void violate(struct ferry_team_owner *owner, const struct ferry_violation *violation)
@@ -315,15 +206,15 @@ static void violate(struct ferry_team_owner *owner, const struct ferry_violation
     struct sim_world *world = world_of_owner(owner);
     const struct sim_blame blame = {NULL, true, {violation->rank, violation->peer}, false};
 
-    if (!world->parties[violation->rank].tainted)
+    if (!world->actors[violation->rank].tainted)
         ferry_sim_find(world, &blame,
                        violation->corruption ? FERRY_FINDING_CORRUPTION : FERRY_FINDING_COMPLETION,
                        violation->checker, "%s", violation->message);
 }
 
-static bool excused(struct ferry_team_owner *owner, const struct ferry_violation *violation)
+static bool expected(struct ferry_team_owner *owner, const struct ferry_violation *violation)
 {
-    return ferry_sim_excused(world_of_owner(owner), violation);
+    return ferry_sim_failure_expected(world_of_owner(owner), violation);
 }
 
 static __attribute__((noinline)) void pass_on(struct sim_world *world,
@@ -331,10 +222,10 @@ static __attribute__((noinline)) void pass_on(struct sim_world *world,
                                               const struct ferry_operation *operation,
                                               enum ferry_status status)
 {
-    struct sim_party *rank = &world->parties[operation->from];
+    struct sim_actor *rank = &world->actors[operation->from];
 
     if (event == FERRY_WORKLOAD_POSTED) {
-        ferry_sim_strikes_posted(world, operation->id);
+        ferry_sim_injections_posted(world, operation->id);
         ferry_sim_observe(rank, FERRY_SIM_POSTED, (uint32_t)operation->id,
                           ferry_op_name(operation->op));
     } else if (event == FERRY_WORKLOAD_COMPLETED) {
@@ -360,16 +251,24 @@ static void observe_workload(struct ferry_team_owner *owner, enum ferry_workload
     } else if (event == FERRY_WORKLOAD_COMPLETED) {
         world->last_completion_ns = sim_now(world);
     }
-    if (world->strikes_waiting || world->observer->event)
+    if (world->injections_waiting || world->observer->event)
         pass_on(world, event, operation, status);
     /* The id says which ranks it concerns. */
-    ferry_sim_note(&world->machine, &world->parties->process,
+    ferry_sim_note(&world->machine, &world->actors->process,
                    (uint8_t)(SIM_NOTED_OPERATION + event + 4 * status), id);
+}
+
+static void expect_timeout(struct ferry_team_owner *owner, uint64_t after_ns)
+{
+    struct sim_world *world = world_of_owner(owner);
+
+    ferry_sim_progress_trouble(world, sim_now(world) + after_ns);
 }
 
 void ferry_sim_watch_init(struct sim_world *world, struct ferry_sim_watcher *watcher)
 {
-    const struct ferry_team_owner owner = {wake_rank, violate, excused, observe_workload};
+    const struct ferry_team_owner owner = {wake_rank, violate, expected, observe_workload,
+                                           expect_timeout};
 
     memset(watcher, 0, sizeof(*watcher));
     watcher->misuse = misuse;
@@ -382,7 +281,7 @@ void ferry_sim_watch_init(struct sim_world *world, struct ferry_sim_watcher *wat
     watcher->end = ferry_sim_pool_end;
     if (world->observer->transfer)
         watcher->moved = moved;
-    if (world->observer->departure || world->scenario->schedule.policy == FERRY_POLICY_LISTED)
+    if (world->observer->departure || world->scenario->order_count)
         watcher->decide = decide;
     world->owner = owner;
     world->namer.name = name_operation;

@@ -1,4 +1,5 @@
-file(GLOB suites CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/CMakeLists.txt)
+# The folders mirror those of the source.
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt */*/CMakeLists.txt)
 foreach(suite ${suites})
   get_filename_component(directory ${suite} DIRECTORY)
   add_subdirectory(${directory})

@@ -7,7 +7,9 @@ if(NOT LIBFABRIC_FOUND)
 endif()
 
 # Only the headers: library.c loads the library.
-ferry_layer(ofi SOURCES address.c connection.c datagram.c events.c guard.c library.c ofi_fabric.c
-                        provider.c transfer.c
-            USES ferry_os ${CMAKE_DL_LIBS} pthread)
+ferry_layer(ofi
+  SOURCES address.c connection.c datagram.c delay.c descriptors.c events.c guard.c handshake.c
+          library.c listener.c liveness.c ofi_fabric.c provider.c qp_state.c queues.c registration.c
+          stream.c transfer.c
+  USES ferry_os ${CMAKE_DL_LIBS} pthread)
 target_include_directories(ferry_ofi SYSTEM PRIVATE ${LIBFABRIC_INCLUDE_DIRS})

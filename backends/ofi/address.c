@@ -2,9 +2,11 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "core/bytes.h"
+#include "backends/ofi/ofi_fabric.h"
+#include "util/bytes.h"
 
 enum {
     AT_TAG = 0,
@@ -21,6 +23,16 @@ enum {
     IP_V4 = 4,
     IP_V6 = 6,
 };
+
+bool ferry_ofi_socket_equals(const union ofi_socket *a, const union ofi_socket *b)
+{
+    if (a->any.sa_family != b->any.sa_family)
+        return false;
+    if (a->any.sa_family == AF_INET)
+        return a->v4.sin_port == b->v4.sin_port && a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr;
+    return a->v6.sin6_port == b->v6.sin6_port &&
+           IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr);
+}
 
 size_t ferry_ofi_socket_size(const union ofi_socket *socket)
 {
@@ -96,6 +108,18 @@ int ferry_ofi_address_read(const union ofi_socket *self, const struct ferry_fabr
                            union ofi_socket *socket)
 {
     return read_socket(self, address->bytes, sizeof(address->bytes), socket);
+}
+
+bool ferry_ofi_address_describe(const struct ferry_fabric_address *address, char *text, size_t size)
+{
+    const uint8_t *bytes = address->bytes;
+    const bool v4 = bytes[AT_VERSION] == IP_V4;
+    char ip[INET6_ADDRSTRLEN];
+
+    if (bytes[AT_TAG] != TAG || !inet_ntop(v4 ? AF_INET : AF_INET6, bytes + AT_IP, ip, sizeof(ip)))
+        return false;
+    (void)snprintf(text, size, v4 ? "%s:%u" : "[%s]:%u", ip, ferry_load16(bytes + AT_PORT));
+    return true;
 }
 
 void ferry_ofi_qp_address_write(const struct ofi_qp_name *name, struct ferry_qp_address *address)

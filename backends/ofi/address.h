@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "core/fabric.h"
+#include "core/api/fabric.h"
 
 union ofi_socket {
     struct sockaddr any;
@@ -24,6 +24,7 @@ struct ofi_qp_name {
     uint64_t guard_base;
 };
 
+bool ferry_ofi_socket_equals(const union ofi_socket *a, const union ofi_socket *b);
 size_t ferry_ofi_socket_size(const union ofi_socket *socket);
 /* Whether it is an IP address that names one machine, with no need of an interface beside it. */
 bool ferry_ofi_socket_is_unicast(const union ofi_socket *socket);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "backends/ofi/objects.h"
-#include "core/bytes.h"
+#include "util/bytes.h"
 
 enum {
     DROP_BATCH = 256 /* So that a flood cannot hold up a poll. */
@@ -72,6 +72,14 @@ static bool create_queue(struct ofi_datagram_queue *queue, uint32_t depth)
     return queue->slots != NULL;
 }
 
+static int adopt_socket(const struct ofi_fabric *fabric, const union ofi_socket *address)
+{
+    const struct ofi_socket_query query = {OFI_SOCKET_DATAGRAM, address, NULL};
+    const int result = ferry_ofi_find_socket(ofi_next_descriptor(fabric), &query);
+
+    return result < 0 ? result : 0;
+}
+
 int ferry_ofi_datagrams_start(struct ofi_fabric *fabric, uint32_t depth,
                               struct ferry_fabric_address *self)
 {
@@ -87,6 +95,8 @@ int ferry_ofi_datagrams_start(struct ofi_fabric *fabric, uint32_t depth,
         return -ENOMEM;
     result = fi_cq_open(datagrams->domain, &attributes, &datagrams->cq, NULL);
     if (result == 0)
+        result = ferry_ofi_watch(fabric, &datagrams->cq->fid, &datagrams->source);
+    if (result == 0)
         result =
             fi_endpoint(datagrams->domain, fabric->provider.datagram, &datagrams->endpoint, NULL);
     if (result == 0)
@@ -98,9 +108,9 @@ int ferry_ofi_datagrams_start(struct ofi_fabric *fabric, uint32_t depth,
     if (result == 0)
         result = fi_getname(&datagrams->endpoint->fid, &address, &size);
     if (result == 0)
-        result = post_landing(datagrams);
+        result = adopt_socket(fabric, &address);
     if (result == 0)
-        result = ferry_ofi_watch(fabric, &datagrams->cq->fid, &datagrams->source);
+        result = post_landing(datagrams);
     if (result < 0)
         return ofi_error(result);
     ferry_ofi_address_write(&address, self);
@@ -112,6 +122,8 @@ void ferry_ofi_datagrams_stop(struct ofi_fabric *fabric)
     struct ofi_datagrams *datagrams = &fabric->datagrams;
 
     OFI_CLOSE(datagrams->endpoint);
+    if (datagrams->cq)
+        ferry_ofi_unwatch(fabric, &datagrams->cq->fid);
     OFI_CLOSE(datagrams->cq);
     free(datagrams->sends.slots);
     free(datagrams->receives.slots);

@@ -1,8 +1,9 @@
 /* Reports what has been noted, and prepares for sleep. */
 
 #include "backends/ofi/objects.h"
-#include "core/bytes.h"
-#include "core/fabric_events.h"
+#include "core/api/fabric_events.h"
+#include "os/clock.h"
+#include "util/bytes.h"
 
 enum {
     POLLS_PER_LOOK = 8,
@@ -50,7 +51,7 @@ static void report_immediates(struct ofi_fabric *fabric, struct ofi_qp *qp,
             qp->immediates[qp->immediates_reported++ & (qp->immediate_capacity - 1)];
         fabric->receives--;
         if (qp->receives && qp->endpoint && ferry_ofi_post_endpoint_receive(qp) != 0)
-            ferry_ofi_qp_doom(qp, FERRY_FABRIC_FAILED);
+            ferry_ofi_qp_mark_failed(qp, FERRY_FABRIC_FAILED);
     }
 }
 
@@ -69,7 +70,11 @@ static void report_qp(struct ofi_fabric *fabric, struct ofi_qp *qp,
     }
     report_immediates(fabric, qp, output);
     report_work(qp, output);
-    report_if_due(qp, &qp->broken_due, FERRY_FABRIC_QP_BROKEN, output);
+    if (qp->broken_due && !qp->broken_given && qp->state == OFI_QP_SEVERED &&
+        ferry_events_have_room(output)) {
+        qp->broken_given = true;
+        ferry_events_add(output, FERRY_FABRIC_QP_BROKEN, qp->base.number);
+    }
     if (!ferry_events_have_room(output))
         ofi_qp_wake(qp);
     else if (qp->immediates_reported != qp->immediates_arrived)
@@ -105,14 +110,16 @@ static void poll_busy_domain(struct ofi_domain *domain)
 
 static void gather(struct ofi_fabric *fabric)
 {
+    if (fabric->delay.corked >= 0)
+        ferry_ofi_delay_expire(&fabric->delay, ferry_clock_ns());
     /* While a domain is busy, most polls spend their one system call on it. */
     if (ferry_list_empty(&fabric->busy_domains) || ++fabric->polls % POLLS_PER_LOOK == 0 ||
         ferry_wait_set_ticked(&fabric->waits))
         ferry_wait_set_dispatch(&fabric->waits);
     FERRY_LIST_EACH(link, &fabric->busy_domains)
         poll_busy_domain(FERRY_CONTAINER(link, struct ofi_domain, busy_link));
-    while (!ferry_list_empty(&fabric->doomed)) {
-        struct ofi_qp *qp = FERRY_CONTAINER(fabric->doomed.next, struct ofi_qp, doomed_link);
+    while (!ferry_list_empty(&fabric->marked_failed)) {
+        struct ofi_qp *qp = FERRY_CONTAINER(fabric->marked_failed.next, struct ofi_qp, failed_node);
 
         ferry_ofi_read_completions(qp->domain, OFI_READ_TO_THE_END);
         ferry_ofi_qp_sever(qp);
@@ -169,6 +176,7 @@ void ferry_ofi_arm(struct ferry_fabric *base)
 {
     struct ofi_fabric *fabric = ofi_fabric_of(base);
 
+    ferry_ofi_delay_end(&fabric->delay);
     fabric->waits.armed = false;
     ferry_wait_set_dispatch(&fabric->waits);
     FERRY_LIST_EACH(link, &fabric->busy_domains)

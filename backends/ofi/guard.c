@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "core/bytes.h"
+#include "util/bytes.h"
 
 /* A mark may have arrived in part, so it has a flag at each end, and the key between them. */
 enum {
@@ -26,16 +26,21 @@ static bool same(const struct ofi_mark *a, const struct ofi_mark *b)
     return memcmp(a->bytes, b->bytes, OFI_MARK_SIZE) == 0;
 }
 
-bool ferry_ofi_board_shows(const struct ofi_board *board, uint64_t key)
+bool ferry_ofi_board_shows_write(const struct ofi_board *board, uint64_t key)
 {
     const struct ofi_mark mark = ferry_ofi_mark(key);
 
-    if (board->writing.bytes[AT_BEGUN] && !board->writing.bytes[AT_WHOLE])
-        return true;
+    return same(&board->writing, &mark);
+}
+
+bool ferry_ofi_board_shows_read(const struct ofi_board *board, uint64_t key)
+{
+    const struct ofi_mark mark = ferry_ofi_mark(key);
+
     for (uint32_t place = 0; place < OFI_READ_KEYS; place++)
         if (same(&board->reading[place], &mark))
             return true;
-    return same(&board->writing, &mark);
+    return false;
 }
 
 int ferry_ofi_read_list_add(struct ofi_read_list *list, uint64_t key)

@@ -12,6 +12,7 @@
 
 #include "backends/ofi/ofi_fabric.h"
 #include "os/memory.h"
+#include "os/pinned.h"
 
 struct ferry_ofi_library ferry_ofi_library;
 
@@ -36,11 +37,21 @@ static void *open_library(void)
 #define FIND(library, name) \
     (ferry_ofi_library.name = (__typeof__(fi_##name) *)dlsym(library, "fi_" #name))
 
+/* The verbs provider leaves this to its user. It keeps our rings and its queues where the adapter
+ * has them. */
+static void guard_against_forks(void *library)
+{
+    int (*const fork_init)(void) = (int (*)(void))dlsym(library, "ibv_fork_init");
+
+    if (fork_init && ferry_fork_moves_pinned_pages())
+        fork_init();
+}
+
 static void load(void)
 {
     void *library;
 
-    /* A cached registration stays open to peers after it is closed. */
+    /* Our registrations bypass the cache, so spare the process its watch over every unmapping. */
     setenv("FI_MR_CACHE_MAX_COUNT", "0", 1);
     library = open_library();
     if (!library || !FIND(library, getinfo) || !FIND(library, freeinfo) ||
@@ -49,6 +60,8 @@ static void load(void)
                                  "cannot load libfabric: %s: install it (libfabric1 on Debian), or "
                                  "add its directory to LD_LIBRARY_PATH",
                                  dlerror());
+    } else {
+        guard_against_forks(library);
     }
 }
 

@@ -1,4 +1,5 @@
-/* The libfabric backend's objects, and what its files share. The calls are those of core/fabric.h.
+/* The libfabric backend's objects, and what its files share. The calls are those of
+ * core/api/fabric.h.
  *
  * What libfabric reports is first noted in the queue pair concerned, and poll reports from there.
  * That restores posting order, and lets one count stand for the shared receive queue. */
@@ -7,12 +8,15 @@
 
 #include <errno.h>
 
+#include "backends/ofi/delay.h"
+#include "backends/ofi/descriptors.h"
 #include "backends/ofi/guard.h"
 #include "backends/ofi/provider.h"
-#include "core/fabric.h"
-#include "core/list.h"
+#include "backends/ofi/stream.h"
+#include "core/api/fabric.h"
 #include "os/random.h"
 #include "os/wait_set.h"
+#include "util/list.h"
 
 enum {
     /* For providers that need receives. Their completion queues must not overflow, so sends and
@@ -59,6 +63,9 @@ struct ofi_fabric {
     struct fid_eq *eq;
     struct fid_pep *listener;
     union ofi_socket listener_address;
+    int listener_socket; /* -1, like `spare`, if the provider has no sockets. */
+    int spare;           /* Given up for a moment when the process has no other. */
+    int accepted_end;    /* Above every socket that the listener gave. */
     struct ferry_random secrets;
     uint32_t domains_made;
     uint32_t receives; /* In the shared queue. */
@@ -71,12 +78,16 @@ struct ofi_fabric {
 
     struct ferry_wait_set waits;
     struct ferry_wait_source eq_source;
+    struct ferry_wait_source timer_source;
+    int timer;
+    bool timer_running;
     uint32_t polls;
-    struct ferry_list busy_domains; /* Read at every poll; the others wait in `waits`. */
-    struct ferry_list doomed;       /* Queue pairs whose endpoints must be closed. */
-    struct ferry_list ready;        /* Queue pairs that may have something to report. */
-    struct ferry_list starved;      /* Those that have only immediates, and no receive for them. */
+    struct ferry_list busy_domains;  /* Read at every poll; the others wait in `waits`. */
+    struct ferry_list marked_failed; /* Queue pairs whose endpoints must be closed. */
+    struct ferry_list ready;         /* Queue pairs that may have something to report. */
+    struct ferry_list starved;       /* Those that have only immediates, and no receive for them. */
 
+    struct ofi_delay delay;
     struct ofi_datagrams datagrams;
 };
 
@@ -86,6 +97,7 @@ struct ofi_domain {
     struct fid_domain *domain;
     struct fid_cq *cq;
     int descriptor;
+    int signal; /* The provider's, if it has been moved to `waits`; else negative. */
     struct ferry_wait_source source;
     struct ferry_list busy_link;
     uint32_t busy_polls; /* Since it was last quiet, up to the number that ends watching it. */
@@ -105,6 +117,7 @@ enum ofi_work_kind {
     OFI_WORK_WRITE,
     OFI_WORK_READ,
     OFI_WORK_PROBE, /* An empty write that asks for no answer. */
+    OFI_WORK_FENCE, /* The same, but the backend's own. */
     OFI_WORK_RECEIVE,
 };
 
@@ -112,9 +125,9 @@ struct ofi_work {
     struct fi_context2 context; /* First: libfabric's handle for the work. */
     struct ofi_qp *qp;
     uint64_t id;
-    struct ofi_mark mark;
+    struct ofi_mark next_mark;
     enum ofi_work_kind kind;
-    uint8_t read_place;
+    int8_t read_place; /* In the read list, or -1. */
     bool signalled;
     bool succeeded;
 };
@@ -131,27 +144,34 @@ struct ofi_qp {
     struct ferry_qp base;
     struct ofi_domain *domain;
     struct fid_ep *endpoint;
+    int socket; /* The endpoint's, or -1. */
     enum ofi_qp_state state;
     uint64_t secret;
     struct ofi_qp_name peer;
     struct ferry_list domain_link;
-    struct ferry_list doomed_link;
+    struct ferry_list failed_node;
     struct ferry_list report_link; /* In `ready` or `starved`. */
 
     bool announced; /* QP_CONNECTED is due or was given. */
     bool connected_due;
     bool broken_due;
+    bool broken_given;
     bool drained_due;
     bool failed;
     enum ferry_fabric_status failure; /* For the first work that did not succeed. */
     bool flushing;                    /* That has been reported. */
-    bool unconfirmed;                 /* No answer has been asked for the last write. */
+    bool unconfirmed;                 /* A write needs an answer, and none was asked for. */
+
+    uint32_t packets_seen;
+    uint32_t silent_looks;
+    uint32_t looks_until_broken; /* 0 unless it was idle when its peer went. */
 
     struct ofi_work *sends;
     uint32_t send_depth;
     uint32_t send_mask;
     uint32_t posted;
     uint32_t reported;
+    uint32_t started; /* Given to libfabric, which has not completed it. */
 
     struct ofi_work *receives; /* NULL if the provider needs none. */
     uint32_t receives_posted;
@@ -159,11 +179,27 @@ struct ofi_qp {
     uint32_t immediate_capacity;
     uint32_t immediates_arrived;
     uint32_t immediates_reported;
+    bool immediate_dropped;
 
     struct fid_mr *board_mr;
     struct ofi_board board;
     struct ofi_read_list read_list;
+    bool next_is_marked; /* The last write ended with the mark of the next. */
+    uint64_t marked_key;
+    struct ofi_work fence;
 };
+
+/* liveness.c */
+/* ferry_ofi_liveness_stop undoes it, even after a failure. */
+int ferry_ofi_liveness_start(struct ofi_fabric *fabric);
+void ferry_ofi_liveness_stop(struct ofi_fabric *fabric);
+/* Has every queue pair looked at within a second. */
+void ferry_ofi_liveness_schedule(struct ofi_fabric *fabric);
+
+static inline int ofi_next_descriptor(const struct ofi_fabric *fabric)
+{
+    return ferry_ofi_next_descriptor(fabric->waits.bell);
+}
 
 static inline struct ofi_fabric *ofi_fabric_of(struct ferry_fabric *fabric)
 {
@@ -204,42 +240,70 @@ static inline void ofi_domain_mark_busy(struct ofi_domain *domain)
 {
     ferry_list_append(&domain->fabric->busy_domains, &domain->busy_link);
     ferry_wait_set_raise(&domain->fabric->waits);
+    if (!domain->fabric->timer_running && domain->fabric->provider.has_sockets)
+        ferry_ofi_liveness_schedule(domain->fabric);
 }
 
-/* ofi_fabric.c */
+/* registration.c */
 /* Registers with a key of our own drawing, if the provider lets us. */
 int ferry_ofi_register(struct ofi_domain *domain, void *start, uint64_t length, uint64_t access,
-                       struct fid_mr **mr);
+                       bool guarded, struct fid_mr **mr);
 /* What a peer gives as the address of a registration that begins at `start`. */
 uint64_t ferry_ofi_remote_base(const struct ofi_fabric *fabric, const void *start);
-/* Adds the descriptor of a completion or event queue to the fabric's own. Returns it. */
+
+/* queues.c */
+/* Adds the descriptor of a new completion or event queue to the fabric's own, and keeps it from
+ * children. Forks have been held off since the queue was opened. */
 int ferry_ofi_watch(struct ofi_fabric *fabric, struct fid *queue, struct ferry_wait_source *source);
+/* The same for a domain's completion queue. */
+int ferry_ofi_watch_domain(struct ofi_domain *domain);
+/* Comes before closing the queue, even after a failure. */
+void ferry_ofi_unwatch(struct ofi_fabric *fabric, struct fid *queue);
+
+/* listener.c */
+/* ferry_ofi_listener_stop undoes it, even after a failure. */
+int ferry_ofi_listener_start(struct ofi_fabric *fabric);
+void ferry_ofi_listener_stop(struct ofi_fabric *fabric);
+/* Only with a `listener_socket`, before the stop. The connection events are to be read next. */
+void ferry_ofi_listener_hang_up(struct ofi_fabric *fabric);
+/* As fi_eq_read. */
+ssize_t ferry_ofi_listener_read(struct ofi_fabric *fabric, uint32_t *kind, void *event,
+                                size_t room);
+
+/* qp_state.c */
+void ferry_ofi_qp_announce(struct ofi_qp *qp);
+void ferry_ofi_qp_report_broken(struct ofi_qp *qp);
+/* Has the next poll sever the queue pair. Safe while reading a queue, as severing is not. */
+void ferry_ofi_qp_mark_failed(struct ofi_qp *qp, enum ferry_fabric_status failure);
+
+/* handshake.c */
+int ferry_ofi_qp_connect(struct ferry_fabric *base, struct ferry_qp *qp_base,
+                         const struct ferry_qp_path *path);
+int ferry_ofi_post_endpoint_receive(struct ofi_qp *qp);
+void ferry_ofi_read_connection_events(struct ofi_fabric *fabric);
 
 /* connection.c */
 int ferry_ofi_qp_create(struct ferry_fabric *base, struct ferry_domain *domain_base,
                         uint32_t send_depth, struct ferry_qp **created);
-int ferry_ofi_qp_connect(struct ferry_fabric *base, struct ferry_qp *qp_base,
-                         const struct ferry_qp_path *path);
 void ferry_ofi_qp_fail(struct ferry_fabric *base, struct ferry_qp *qp_base);
 void ferry_ofi_qp_destroy(struct ferry_fabric *base, struct ferry_qp *qp_base);
-/* Has the next poll sever the queue pair. Safe while reading a queue, as severing is not. */
-void ferry_ofi_qp_doom(struct ofi_qp *qp, enum ferry_fabric_status failure);
 /* Closes the endpoint. Afterwards libfabric has no pointer to the queue pair or its buffers. */
 void ferry_ofi_qp_sever(struct ofi_qp *qp);
-void ferry_ofi_qp_announce(struct ofi_qp *qp);
-void ferry_ofi_read_connection_events(struct ofi_fabric *fabric);
 
 /* transfer.c */
 int ferry_ofi_post(struct ferry_fabric *base, struct ferry_qp *qp_base, const struct ferry_wr *wrs,
                    uint32_t count);
-int ferry_ofi_post_endpoint_receive(struct ofi_qp *qp);
+/* Posts `fence`, which succeeds once all that the provider had to send has left its buffers. */
+void ferry_ofi_post_fence(struct ofi_qp *qp);
 enum ofi_reading {
-    /* Stops at a short batch, and saves a system call. A failure may be left for the next time. */
+    /* Stops at a short batch, which saves a system call, or after a few full ones. The rest is left
+     * for the next time. */
     OFI_READ_QUICKLY,
+    /* Or after many, since a peer may keep the queue filled. */
     OFI_READ_TO_THE_END,
 };
-/* Makes progress, and notes each completion in its queue pair. */
-void ferry_ofi_read_completions(struct ofi_domain *domain, enum ofi_reading reading);
+/* Makes progress, and notes each completion in its queue pair. Returns whether more may wait. */
+bool ferry_ofi_read_completions(struct ofi_domain *domain, enum ofi_reading reading);
 
 /* datagram.c */
 /* ferry_ofi_datagrams_close undoes it, even after a failure. */

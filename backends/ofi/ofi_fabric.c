@@ -1,12 +1,12 @@
-/* The provider's fabric, its listener, domains and memory. */
+/* The provider's fabric, its domains and memory. */
 #include "backends/ofi/ofi_fabric.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "backends/ofi/objects.h"
-#include "core/bytes.h"
-#include "os/locked_memory.h"
+#include "os/descriptors.h"
+#include "util/bytes.h"
 
 enum {
     QUEUE_DEPTH_MAX = 1 << 20, /* Of queues that are only counts here. */
@@ -15,55 +15,27 @@ enum {
     READS_MAX = 128,             /* Providers queue what they cannot start. */
     MTU = 4096,                  /* Likewise, they cut packets themselves. */
     SOFTWARE_COMPLETIONS = 1024, /* Such a queue grows when it must. */
-    KEY_TRIES = 8,
 };
-
-int ferry_ofi_watch(struct ofi_fabric *fabric, struct fid *queue, struct ferry_wait_source *source)
-{
-    int descriptor = -1;
-    int result = ofi_error(fi_control(queue, FI_GETWAIT, &descriptor));
-
-    if (result == 0)
-        result = ferry_wait_set_add(&fabric->waits, descriptor, source);
-    return result < 0 ? result : descriptor;
-}
-
-static void connection_events_ready(struct ferry_wait_source *source)
-{
-    ferry_ofi_read_connection_events(FERRY_CONTAINER(source, struct ofi_fabric, eq_source));
-}
-
-static int listen_for_peers(struct ofi_fabric *fabric)
-{
-    struct fi_eq_attr attributes = {.wait_obj = FI_WAIT_FD};
-    size_t size = sizeof(fabric->listener_address);
-    int result = fi_eq_open(fabric->fabric, &attributes, &fabric->eq, NULL);
-
-    if (result == 0)
-        result = fi_passive_ep(fabric->fabric, fabric->provider.connected, &fabric->listener, NULL);
-    if (result == 0)
-        result = fi_pep_bind(fabric->listener, &fabric->eq->fid, 0);
-    if (result == 0)
-        result = fi_listen(fabric->listener);
-    if (result == 0)
-        result = fi_getname(&fabric->listener->fid, &fabric->listener_address, &size);
-    if (result != 0)
-        return ofi_error(result);
-    fabric->eq_source.ready = connection_events_ready;
-    result = ferry_ofi_watch(fabric, &fabric->eq->fid, &fabric->eq_source);
-    return result < 0 ? result : 0;
-}
 
 static void stop(struct ferry_fabric *base)
 {
     struct ofi_fabric *fabric = ofi_fabric_of(base);
 
     ferry_ofi_datagrams_stop(fabric);
-    OFI_CLOSE(fabric->listener);
-    OFI_CLOSE(fabric->eq);
+    if (fabric->listener_socket >= 0) {
+        ferry_ofi_listener_hang_up(fabric);
+        ferry_ofi_read_connection_events(fabric);
+    }
+    ferry_ofi_listener_stop(fabric);
+    ferry_ofi_liveness_stop(fabric);
     ferry_wait_set_close(&fabric->waits);
     fabric->waits.armed = false;
     base->descriptor = -1;
+}
+
+static void connection_events_ready(struct ferry_wait_source *source)
+{
+    ferry_ofi_read_connection_events(FERRY_CONTAINER(source, struct ofi_fabric, eq_source));
 }
 
 static int start(struct ferry_fabric *base, const struct ferry_fabric_queues *queues,
@@ -80,27 +52,31 @@ static int start(struct ferry_fabric *base, const struct ferry_fabric_queues *qu
     if (result < 0)
         return result;
     base->descriptor = fabric->waits.descriptor;
+    fabric->eq_source.ready = connection_events_ready;
     fabric->receives = 0;
     fabric->receives_max = queues->receives;
-    result = listen_for_peers(fabric);
+    ferry_forks_hold();
+    result = ferry_ofi_liveness_start(fabric);
+    if (result == 0)
+        result = ferry_ofi_listener_start(fabric);
     if (result == 0)
         result = ferry_ofi_datagrams_start(fabric, queues->datagram_depth, self);
+    if (result == 0 && fabric->provider.is_verbs)
+        ferry_ofi_adopt_adapters();
+    ferry_forks_release();
     if (result < 0)
         stop(base);
     return result;
-}
-
-static void completions_ready(struct ferry_wait_source *source)
-{
-    ofi_domain_mark_busy(FERRY_CONTAINER(source, struct ofi_domain, source));
 }
 
 static void domain_destroy(struct ferry_fabric *base, struct ferry_domain *domain_base)
 {
     struct ofi_domain *domain = ofi_domain_of(domain_base);
 
-    if (domain->descriptor >= 0 && base->descriptor >= 0)
-        ferry_wait_set_remove(&domain->fabric->waits, domain->descriptor);
+    if (domain->signal >= 0 && base->descriptor >= 0)
+        ferry_wait_set_remove(&domain->fabric->waits, domain->signal);
+    if (domain->cq)
+        ferry_ofi_unwatch(ofi_fabric_of(base), &domain->cq->fid);
     ferry_list_remove(&domain->busy_link);
     OFI_CLOSE(domain->cq);
     OFI_CLOSE(domain->domain);
@@ -122,44 +98,23 @@ static int domain_create(struct ferry_fabric *base, struct ferry_domain **create
     if (!domain)
         return -ENOMEM;
     domain->fabric = fabric;
-    domain->source.ready = completions_ready;
+    domain->signal = -1;
     ferry_list_init(&domain->qps);
+    ferry_forks_hold();
     result = fi_domain(fabric->fabric, fabric->provider.connected, &domain->domain, NULL);
     if (result == 0)
         result = fi_cq_open(domain->domain, &attributes, &domain->cq, NULL);
-    domain->descriptor =
-        result ? ofi_error(result) : ferry_ofi_watch(fabric, &domain->cq->fid, &domain->source);
-    if (domain->descriptor < 0) {
-        result = domain->descriptor;
+    if (result == 0)
+        result = ferry_ofi_watch_domain(domain);
+    ferry_forks_release();
+    if (result != 0) {
         domain_destroy(base, &domain->base);
-        return result;
+        return ofi_error(result);
     }
     domain->base.number = ++fabric->domains_made;
     ofi_domain_mark_busy(domain);
     *created = &domain->base;
     return 0;
-}
-
-int ferry_ofi_register(struct ofi_domain *domain, void *start, uint64_t length, uint64_t access,
-                       struct fid_mr **mr)
-{
-    struct ofi_fabric *fabric = domain->fabric;
-    const struct fi_domain_attr *attributes = fabric->provider.connected->domain_attr;
-    const uint64_t bits = ferry_min64(8 * ferry_max64(attributes->mr_key_size, 1), OFI_KEY_BITS);
-    int result = -FI_ENOKEY;
-
-    for (int tries = 0; tries < KEY_TRIES && result == -FI_ENOKEY; tries++)
-        result = fi_mr_reg(domain->domain, start, length, access, 0,
-                           ferry_random_next(&fabric->secrets) >> (64 - bits), 0, mr, NULL);
-    if (result == -FI_ENOMEM && (attributes->mr_mode & FI_MR_ALLOCATED))
-        ferry_locked_memory_warn("a region");
-    return ofi_error(result);
-}
-
-uint64_t ferry_ofi_remote_base(const struct ofi_fabric *fabric, const void *start)
-{
-    return fabric->provider.connected->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)start
-                                                                              : 0;
 }
 
 static int memory_register(struct ferry_fabric *base, struct ferry_domain *domain, uint8_t *first,
@@ -173,8 +128,8 @@ static int memory_register(struct ferry_fabric *base, struct ferry_domain *domai
     if (!memory)
         return -ENOMEM;
     if (domain) {
-        const int result =
-            ferry_ofi_register(ofi_domain_of(domain), first, length, rights, &memory->mr);
+        const int result = ferry_ofi_register(ofi_domain_of(domain), first, length, rights,
+                                              !(access & FERRY_MEMORY_OUTLIVES_QPS), &memory->mr);
 
         if (result < 0) {
             free(memory);
@@ -189,17 +144,25 @@ static int memory_register(struct ferry_fabric *base, struct ferry_domain *domai
     return 0;
 }
 
-static bool is_using(const struct ofi_qp *qp, uint64_t key)
+static bool is_shown(const struct ofi_qp *qp, uint64_t key)
 {
-    return qp->endpoint && ferry_ofi_board_shows(&qp->board, key);
+    return qp->endpoint && (ferry_ofi_board_shows_write(&qp->board, key) ||
+                            ferry_ofi_board_shows_read(&qp->board, key));
 }
 
-static bool is_in_use(struct ofi_domain *domain, uint64_t key)
+/* Word that the peer has finished may be waiting in the socket, or still be on its way. A reader
+ * has finished with the memory if no answer is left to send. */
+static bool is_using(struct ofi_qp *qp, uint64_t key)
 {
-    FERRY_LIST_EACH(link, &domain->qps)
-        if (is_using(FERRY_CONTAINER(link, struct ofi_qp, domain_link), key))
-            return true;
-    return false;
+    if (!is_shown(qp, key))
+        return false;
+    ofi_domain_mark_busy(qp->domain);
+    ferry_ofi_read_completions(qp->domain, OFI_READ_TO_THE_END);
+    if (!is_shown(qp, key) || ferry_ofi_board_shows_write(&qp->board, key))
+        return is_shown(qp, key);
+    ferry_ofi_post_fence(qp);
+    ferry_ofi_read_completions(qp->domain, OFI_READ_TO_THE_END);
+    return !qp->fence.succeeded;
 }
 
 /* As on an adapter, a peer that is caught in the act loses its connection. */
@@ -221,13 +184,8 @@ static void memory_deregister(struct ferry_fabric *base, struct ferry_memory *me
     const uint64_t key = memory_base->remote_key;
 
     OFI_CLOSE(memory->mr);
-    if (memory->domain && ofi_fabric_of(base)->provider.needs_guard &&
-        is_in_use(memory->domain, key)) {
-        /* Word that the peer has finished may be waiting in the socket. */
-        ofi_domain_mark_busy(memory->domain);
-        ferry_ofi_read_completions(memory->domain, OFI_READ_TO_THE_END);
+    if (memory->domain && ofi_fabric_of(base)->provider.needs_guard && ofi_key_is_guarded(key))
         evict_peers(memory->domain, key);
-    }
     free(memory);
 }
 
@@ -235,6 +193,7 @@ static void close_fabric(struct ferry_fabric *base)
 {
     struct ofi_fabric *fabric = ofi_fabric_of(base);
 
+    ferry_ofi_delay_close(&fabric->delay);
     ferry_ofi_datagrams_close(fabric);
     OFI_CLOSE(fabric->fabric);
     ferry_ofi_provider_free(&fabric->provider);
@@ -267,7 +226,7 @@ static const struct ferry_fabric_ops ofi_ops = {
 static struct ferry_fabric_limits limits_of(const struct ofi_provider *provider)
 {
     const struct fi_info *info = provider->connected;
-    const uint64_t marks = provider->needs_guard ? 2 * OFI_MARK_SIZE : 0;
+    const uint64_t marks = provider->needs_guard ? OFI_MARK_SIZE : 0;
     const struct ferry_fabric_limits limits = {
         .send_depth = (uint32_t)ferry_min64(info->tx_attr->size, OFI_DOMAIN_SENDS),
         .inline_size =
@@ -281,6 +240,7 @@ static struct ferry_fabric_limits limits_of(const struct ofi_provider *provider)
         .datagram_size = (uint32_t)ferry_min64(provider->datagram->tx_attr->inject_size,
                                                FERRY_DATAGRAM_SIZE_MAX),
         .datagram_depth = DATAGRAM_DEPTH_MAX,
+        .in_software = provider->needs_guard,
     };
 
     return limits;
@@ -339,13 +299,19 @@ int ferry_ofi_open(const struct ferry_ofi_options *options, struct ferry_fabric 
         return ferry_fail(error, -ENOMEM, "out of memory");
     opened->base.ops = &ofi_ops;
     opened->base.descriptor = -1;
+    opened->listener_socket = -1;
+    opened->spare = -1;
+    opened->timer = -1;
     opened->base.name = "ofi";
     opened->secrets.state = ferry_random_fresh();
+    ferry_ofi_delay_init(&opened->delay);
     ferry_list_init(&opened->busy_domains);
-    ferry_list_init(&opened->doomed);
+    ferry_list_init(&opened->marked_failed);
     ferry_list_init(&opened->ready);
     ferry_list_init(&opened->starved);
+    ferry_forks_hold();
     result = open_provider(opened, options, error);
+    ferry_forks_release();
     if (result < 0) {
         close_fabric(&opened->base);
         return result;

@@ -2,7 +2,7 @@
 #ifndef FERRY_BACKENDS_OFI_FABRIC_H
 #define FERRY_BACKENDS_OFI_FABRIC_H
 
-#include "core/fabric.h"
+#include "core/api/fabric.h"
 #include "os/error.h"
 #include "os/text.h"
 
@@ -31,5 +31,9 @@ int ferry_ofi_list_providers(struct ferry_text *names, struct ferry_error *error
  * child). */
 int ferry_ofi_open(const struct ferry_ofi_options *options, struct ferry_fabric **fabric,
                    struct ferry_error *error);
+
+/* "IP:PORT". False, with `text` untouched, if the bytes are no address of this backend's. */
+bool ferry_ofi_address_describe(const struct ferry_fabric_address *address, char *text,
+                                size_t size);
 
 #endif

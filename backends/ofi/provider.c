@@ -8,7 +8,7 @@
 #include "backends/ofi/guard.h"
 
 /* Each level asks for all that those before it do, so the first to be refused names the lack. */
-enum need {
+enum provider_need {
     NEED_NOTHING,
     NEED_CONNECTIONS,
     NEED_MODES,
@@ -40,6 +40,15 @@ static struct fi_info *hints_for(const char *name)
     return hints;
 }
 
+/* FI_PROVIDER=ferry chooses the provider of an MPI rank, and hides those that ferry itself runs on
+ * there. This is libfabric's flag for a provider that needs another. */
+static uint64_t layering_flag(void)
+{
+    const char *filter = getenv("FI_PROVIDER");
+
+    return filter && filter[0] != '^' && strcasestr(filter, "ferry") ? UINT64_C(1) << 60 : 0;
+}
+
 /* Frees the hints. */
 static struct fi_info *query(struct fi_info *hints, const char *address)
 {
@@ -48,14 +57,15 @@ static struct fi_info *query(struct fi_info *hints, const char *address)
     if (!hints)
         return NULL;
     if (ferry_ofi_library.getinfo(OFI_API_VERSION, address, address ? "0" : NULL,
-                                  address ? FI_SOURCE | FI_NUMERICHOST : 0, hints, &found) != 0)
+                                  layering_flag() | (address ? FI_SOURCE | FI_NUMERICHOST : 0),
+                                  hints, &found) != 0)
         found = NULL;
     ferry_ofi_library.freeinfo(hints);
     return found;
 }
 
-static struct fi_info *query_connected(const char *name, const char *address, enum need need,
-                                       uint64_t completion)
+static struct fi_info *query_connected(const char *name, const char *address,
+                                       enum provider_need need, uint64_t completion)
 {
     struct fi_info *hints = hints_for(name);
 
@@ -82,7 +92,7 @@ static struct fi_info *query_connected(const char *name, const char *address, en
     return query(hints, address);
 }
 
-static bool offers(const char *name, enum need need, uint64_t completion)
+static bool offers(const char *name, enum provider_need need, uint64_t completion)
 {
     struct fi_info *found = query_connected(name, NULL, need, completion);
 
@@ -118,7 +128,7 @@ static int explain(const char *name, const struct ferry_ofi_options *options,
 {
     if (!offers(name, NEED_NOTHING, 0))
         return explain_absence(name, error);
-    for (enum need need = NEED_CONNECTIONS; need <= NEED_ALL; need++)
+    for (enum provider_need need = NEED_CONNECTIONS; need <= NEED_ALL; need++)
         if (!offers(name, need, 0))
             return ferry_ofi_refuse(name, need_names[need], error);
     return ferry_fail(error, -ENODEV,
@@ -168,7 +178,10 @@ static int examine(const char *name, struct ofi_provider *provider, struct ferry
     const struct fi_info *info = provider->connected;
     const struct fi_tx_attr *sends = info->tx_attr;
 
-    if (info->ep_attr->protocol == FI_PROTO_RDMA_CM_IB_RC && ferry_ofi_library_is_inherited())
+    provider->is_verbs = info->ep_attr->protocol == FI_PROTO_RDMA_CM_IB_RC;
+    provider->has_sockets = strcmp(info->fabric_attr->prov_name, "tcp") == 0 ||
+                            strcmp(info->fabric_attr->prov_name, "net") == 0;
+    if (provider->is_verbs && ferry_ofi_library_is_inherited())
         return ferry_fail(error, -EPERM,
                           "libfabric's provider '%s' was started before a fork, and works only in "
                           "the parent: fork first, or exec",
@@ -176,7 +189,7 @@ static int examine(const char *name, struct ofi_provider *provider, struct ferry
     provider->needs_guard = !(info->domain_attr->mr_mode & (FI_MR_ALLOCATED | FI_MR_LOCAL));
     provider->needs_receives = (info->mode | info->rx_attr->mode) & FI_RX_CQ_DATA;
     /* An adapter acknowledges a write when it has placed it, which is all that verbs promises. */
-    if (info->ep_attr->protocol == FI_PROTO_RDMA_CM_IB_RC)
+    if (provider->is_verbs)
         provider->delivered = FI_TRANSMIT_COMPLETE;
     else if (offers(name, NEED_ALL, FI_DELIVERY_COMPLETE))
         provider->delivered = FI_DELIVERY_COMPLETE;
@@ -187,11 +200,12 @@ static int examine(const char *name, struct ofi_provider *provider, struct ferry
         return ferry_ofi_refuse(name, "room for immediate data (cq_data_size)", error);
     if (info->ep_attr->max_msg_size < 128 << 10)
         return ferry_ofi_refuse(name, "transfers of 128 KiB (max_msg_size)", error);
+    if (provider->needs_guard && info->domain_attr->mr_mode & FI_MR_PROV_KEY)
+        return ferry_ofi_refuse(name, "keys of the user's choosing", error);
     if (provider->needs_guard &&
         (sends->iov_limit < OFI_GUARDED_PIECES || sends->rma_iov_limit < OFI_GUARDED_PIECES ||
          sends->inject_size < OFI_GUARD_INJECT_SIZE))
-        return ferry_ofi_refuse(name, "writes in three pieces, or injected ones of 64 bytes",
-                                error);
+        return ferry_ofi_refuse(name, "writes in two pieces, or injected ones of 64 bytes", error);
     return 0;
 }
 

@@ -15,6 +15,8 @@ struct ofi_provider {
     uint64_t delivered;       /* The flag by which a write completes once it is in place. */
     bool needs_guard;         /* It moves bytes in software: see guard.h. */
     bool needs_receives;      /* Each immediate uses up a receive of its endpoint. */
+    bool has_sockets;         /* Each endpoint is one TCP socket: see stream.h. */
+    bool is_verbs;
 };
 
 /* Errors are those of ferry_ofi_open. ferry_ofi_provider_free undoes it, even after one. */

@@ -3,9 +3,13 @@
 #include <stdlib.h>
 
 #include "backends/ofi/objects.h"
+#include "os/clock.h"
+#include "util/bytes.h"
 
 enum {
     COMPLETION_BATCH = 64,
+    QUICK_BATCHES = 16,
+    BATCHES_MAX = 4096, /* A failure is a batch by itself, and so is each entry of an overflow. */
     IMMEDIATES_HELD_MAX = 1 << 20,
     VERBS_REMOTE_ACCESS_ERROR = 10, /* IBV_WC_REM_ACCESS_ERR, as a provider's own error. */
 };
@@ -34,11 +38,34 @@ static void add_payload(struct pieces *pieces, const struct ferry_wr *wr)
     add_piece(pieces, wr->buffer, wr->length, descriptor, wr->remote_address, wr->remote_key);
 }
 
-static void add_mark(struct pieces *pieces, const struct ofi_qp *qp, struct ofi_mark *mark,
-                     size_t length)
+static uint64_t mark_address(const struct ofi_qp *qp)
 {
-    add_piece(pieces, mark, length, NULL, qp->peer.guard_base + offsetof(struct ofi_board, writing),
-              qp->peer.guard_key);
+    return qp->peer.guard_base + offsetof(struct ofi_board, writing);
+}
+
+static void add_nothing(struct pieces *pieces, const struct ofi_qp *qp)
+{
+    add_piece(pieces, NULL, 0, NULL, mark_address(qp), qp->peer.guard_key);
+}
+
+static bool is_guarded(const struct ofi_qp *qp, const struct ferry_wr *wr)
+{
+    return qp->board_mr && wr->length != 0 && ofi_key_is_guarded(wr->remote_key);
+}
+
+static bool is_marked_write(const struct ofi_qp *qp, const struct ferry_wr *wr)
+{
+    return wr->opcode != FERRY_WR_READ && is_guarded(qp, wr);
+}
+
+static ssize_t publish_mark(struct ofi_qp *qp, uint64_t key)
+{
+    const struct ofi_mark mark = ferry_ofi_mark(key);
+
+    if (qp->next_is_marked && qp->marked_key == key)
+        return 0;
+    return fi_inject_write(qp->endpoint, &mark, sizeof(mark), 0, mark_address(qp),
+                           qp->peer.guard_key);
 }
 
 static struct fi_msg_rma message_of(struct pieces *pieces, struct ofi_work *work)
@@ -73,12 +100,13 @@ static ssize_t start_read(struct ofi_qp *qp, const struct ferry_wr *wr, struct o
     struct fi_msg_rma message;
     ssize_t result = 0;
 
-    if (qp->board_mr) {
+    work->read_place = -1;
+    if (is_guarded(qp, wr)) {
         const int place = ferry_ofi_read_list_add(&qp->read_list, wr->remote_key);
 
         if (place < 0)
             return -FI_EAGAIN;
-        work->read_place = (uint8_t)place;
+        work->read_place = (int8_t)place;
         result = publish_read_list(qp);
     }
     pieces.count = 0;
@@ -87,75 +115,101 @@ static ssize_t start_read(struct ofi_qp *qp, const struct ferry_wr *wr, struct o
     work->kind = OFI_WORK_READ;
     if (result == 0)
         result = fi_readmsg(qp->endpoint, &message, FI_COMPLETION);
+    qp->started += result == 0;
     if (result == 0)
         qp->unconfirmed = false;
-    else if (qp->board_mr)
-        ferry_ofi_read_list_remove(&qp->read_list, work->read_place);
+    else if (work->read_place >= 0)
+        ferry_ofi_read_list_remove(&qp->read_list, (uint32_t)work->read_place);
     return result;
 }
 
-/* In software an answer is a message, so only signalled writes ask for one: it vouches for those
- * before. An empty write with nothing to vouch for asks for none, because a peer that is alive but
- * not running could not give it; a dead one has closed its socket. */
-static ssize_t start_write(struct ofi_qp *qp, const struct ferry_wr *wr, struct ofi_work *work,
-                           uint64_t flags)
+/* In software an answer is a message, so only a signalled write asks for one, and only if it or an
+ * earlier write needs confirming. An empty write with nothing to vouch for asks for none, because a
+ * peer that is alive but not running could not give it; a dead one has closed its socket. */
+static ssize_t start_write(struct ofi_qp *qp, const struct ferry_wr *wr,
+                           const struct ferry_wr *next, struct ofi_work *work)
 {
-    static struct ofi_mark blank;
+    const bool marks_next = is_guarded(qp, wr) && next && is_marked_write(qp, next);
     const bool immediate = wr->opcode == FERRY_WR_WRITE_IMMEDIATE;
     const bool probe = qp->board_mr && wr->length == 0 && !immediate && !qp->unconfirmed;
-    const bool answered = !qp->board_mr || (work->signalled && !probe);
+    const bool needs_answer = qp->unconfirmed || !(probe || wr->flags & FERRY_WR_UNCONFIRMED);
+    const bool answered = !qp->board_mr || (work->signalled && needs_answer);
     struct pieces pieces;
     struct fi_msg_rma message;
+    uint64_t flags;
     ssize_t result;
 
     pieces.count = 0;
     if (wr->length == 0) {
-        add_mark(&pieces, qp, &blank, 0);
-    } else if (qp->board_mr) {
-        work->mark = ferry_ofi_mark(wr->remote_key);
-        add_mark(&pieces, qp, &work->mark, OFI_MARK_SIZE);
+        add_nothing(&pieces, qp);
+    } else if (is_guarded(qp, wr)) {
+        result = publish_mark(qp, wr->remote_key);
+        if (result != 0)
+            return result;
+        work->next_mark = marks_next ? ferry_ofi_mark(next->remote_key) : (struct ofi_mark){{0}};
         add_payload(&pieces, wr);
-        add_mark(&pieces, qp, &blank, OFI_MARK_SIZE);
+        add_piece(&pieces, &work->next_mark, OFI_MARK_SIZE, NULL, mark_address(qp),
+                  qp->peer.guard_key);
     } else {
         add_payload(&pieces, wr);
     }
     message = message_of(&pieces, work);
     message.data = qp->receives ? wr->immediate : (uint64_t)qp->peer.number << 32 | wr->immediate;
     work->kind = probe ? OFI_WORK_PROBE : OFI_WORK_WRITE;
-    flags |= FI_COMPLETION | (immediate ? FI_REMOTE_CQ_DATA : 0) |
-             (wr->flags & FERRY_WR_INLINE ? FI_INJECT : 0) |
-             (answered ? qp->domain->fabric->provider.delivered : FI_INJECT_COMPLETE);
+    flags = FI_COMPLETION | (next ? FI_MORE : 0) | (immediate ? FI_REMOTE_CQ_DATA : 0) |
+            (wr->flags & FERRY_WR_INLINE ? FI_INJECT : 0) |
+            (answered ? qp->domain->fabric->provider.delivered : FI_INJECT_COMPLETE);
     result = fi_writemsg(qp->endpoint, &message, flags);
-    if (result == 0 && !probe)
-        qp->unconfirmed = !answered;
+    qp->started += result == 0;
+    qp->next_is_marked = result == 0 && marks_next;
+    qp->marked_key = marks_next ? next->remote_key : 0;
+    if (result == 0)
+        qp->unconfirmed = needs_answer && !answered;
     return result;
 }
 
-/* Returns whether the work was taken. Work that cannot be started is taken, and flushed. */
-static bool post_one(struct ofi_qp *qp, const struct ferry_wr *wr, bool more)
+void ferry_ofi_post_fence(struct ofi_qp *qp)
+{
+    struct pieces pieces;
+    struct fi_msg_rma message;
+
+    pieces.count = 0;
+    add_nothing(&pieces, qp);
+    qp->fence = (struct ofi_work){.qp = qp, .kind = OFI_WORK_FENCE};
+    message = message_of(&pieces, &qp->fence);
+    qp->started += fi_writemsg(qp->endpoint, &message, FI_COMPLETION | FI_INJECT_COMPLETE) == 0;
+}
+
+/* Returns whether the work was taken. Work that cannot be started is taken, and flushed. `next` is
+ * what will be posted at once, or NULL. */
+static bool post_one(struct ofi_qp *qp, const struct ferry_wr *wr, const struct ferry_wr *next)
 {
     struct ofi_work *work = &qp->sends[qp->posted & qp->send_mask];
     ssize_t result = 0;
 
-    if (qp->posted - qp->reported == qp->send_depth ||
-        (qp->receives && qp->domain->sends == OFI_DOMAIN_SENDS))
-        return false;
     work->qp = qp;
     work->id = wr->id;
     work->signalled = wr->flags & FERRY_WR_SIGNALLED;
     work->succeeded = false;
     if (qp->state == OFI_QP_SEVERED)
-        ofi_qp_notify(qp);
-    else if (!ferry_list_linked(&qp->doomed_link))
-        result = wr->opcode == FERRY_WR_READ && wr->length != 0
-                     ? start_read(qp, wr, work)
-                     : start_write(qp, wr, work, more ? FI_MORE : 0);
+        ferry_ofi_qp_report_broken(qp);
+    else if (!ferry_list_linked(&qp->failed_node))
+        result = wr->opcode == FERRY_WR_READ && wr->length != 0 ? start_read(qp, wr, work)
+                                                                : start_write(qp, wr, next, work);
     if (result == -FI_EAGAIN)
         return false;
     if (result != 0)
-        ferry_ofi_qp_doom(qp, FERRY_FABRIC_FAILED);
+        ferry_ofi_qp_mark_failed(qp, FERRY_FABRIC_FAILED);
     qp->posted++;
     qp->domain->sends++;
+    return true;
+}
+
+static bool are_answers(const struct ferry_wr *wrs, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++)
+        if (wrs[i].length || !(wrs[i].flags & FERRY_WR_UNCONFIRMED))
+            return false;
     return true;
 }
 
@@ -163,6 +217,7 @@ int ferry_ofi_post(struct ferry_fabric *base, struct ferry_qp *qp_base, const st
                    uint32_t count)
 {
     struct ofi_qp *qp = ofi_qp_of(qp_base);
+    uint32_t allowed = ferry_min32(count, qp->send_depth - (qp->posted - qp->reported));
     uint32_t taken = 0;
 
     /* The active end can be ready a moment before the passive end hears of it. */
@@ -171,22 +226,29 @@ int ferry_ofi_post(struct ferry_fabric *base, struct ferry_qp *qp_base, const st
     ofi_domain_mark_busy(qp->domain);
     if (qp->state < OFI_QP_CONNECTED)
         return -EAGAIN;
-    while (taken < count && post_one(qp, &wrs[taken], taken + 1 < count))
+    if (qp->receives)
+        allowed = ferry_min32(allowed, OFI_DOMAIN_SENDS - qp->domain->sends);
+
+    struct ofi_delay *delay = &qp->domain->fabric->delay;
+    const bool answers = are_answers(wrs, allowed);
+
+    if (answers)
+        ferry_ofi_delay_answer(delay, qp->socket, ferry_clock_ns());
+
+    /* The provider sends each message by itself, marks included. */
+    const bool corks =
+        qp->socket != delay->corked && (allowed > 1 || (allowed == 1 && is_guarded(qp, wrs)));
+
+    if (corks)
+        ferry_ofi_stream_cork(qp->socket, true);
+    while (taken < allowed &&
+           post_one(qp, &wrs[taken], taken + 1 < allowed ? &wrs[taken + 1] : NULL))
         taken++;
+    if (corks)
+        ferry_ofi_stream_cork(qp->socket, false);
+    if (!answers && delay->socket >= 0)
+        ferry_ofi_delay_reply(delay, qp->socket, ferry_clock_ns());
     return taken || count == 0 ? (int)taken : -EAGAIN;
-}
-
-int ferry_ofi_post_endpoint_receive(struct ofi_qp *qp)
-{
-    struct ofi_work *work = &qp->receives[qp->receives_posted++ % OFI_ENDPOINT_RECEIVES];
-    struct iovec nothing = {NULL, 0};
-    void *descriptor = NULL;
-    const struct fi_msg message = {
-        .msg_iov = &nothing, .desc = &descriptor, .context = &work->context};
-
-    work->qp = qp;
-    work->kind = OFI_WORK_RECEIVE;
-    return ofi_error(fi_recvmsg(qp->endpoint, &message, FI_COMPLETION));
 }
 
 /* Doubling keeps each immediate at its index modulo the capacity. */
@@ -214,13 +276,14 @@ static void note_immediate(struct ofi_domain *domain, const struct fi_cq_data_en
                             : ofi_qp_find(domain->fabric, entry->data >> 32);
 
     /* The number is the peer's word, and counts only within the peer's own job. */
-    if (!qp || qp->domain != domain || qp->state < OFI_QP_CONNECTING ||
-        qp->failure == FERRY_FABRIC_NOT_READY)
+    if (!qp || qp->domain != domain || qp->state < OFI_QP_CONNECTING || qp->immediate_dropped)
         return;
     if (qp->immediates_arrived - qp->immediates_reported == qp->immediate_capacity &&
         !grow_immediates(qp)) {
+        qp->immediate_dropped = true;
         qp->broken_due = true;
-        ferry_ofi_qp_doom(qp, FERRY_FABRIC_NOT_READY);
+        ferry_ofi_stream_abort(qp->socket);
+        ferry_ofi_qp_mark_failed(qp, FERRY_FABRIC_NOT_READY);
         return;
     }
     ferry_ofi_qp_announce(qp);
@@ -232,15 +295,20 @@ static void note_success(struct ofi_work *work)
 {
     struct ofi_qp *qp = work->qp;
 
+    qp->started -= work->kind != OFI_WORK_RECEIVE;
     if (work->kind == OFI_WORK_PROBE) {
-        /* The socket took it even if the peer is dead: only the event queue knows. */
-        ferry_ofi_read_connection_events(qp->domain->fabric);
-        if (qp->state == OFI_QP_SEVERED || ferry_list_linked(&qp->doomed_link))
+        /* The socket took it even if the peer is dead. The provider will come to the end of the
+         * stream by itself, after what the peer sent. */
+        if (ferry_ofi_stream_has_ended(qp->socket))
+            return;
+        if (!qp->domain->fabric->provider.has_sockets)
+            ferry_ofi_read_connection_events(qp->domain->fabric);
+        if (qp->state == OFI_QP_SEVERED || ferry_list_linked(&qp->failed_node))
             return;
     }
-    if (work->kind == OFI_WORK_READ && qp->board_mr)
-        ferry_ofi_read_list_remove(&qp->read_list, work->read_place);
-    if (qp->read_list.changed && qp->endpoint)
+    if (work->kind == OFI_WORK_READ && work->read_place >= 0)
+        ferry_ofi_read_list_remove(&qp->read_list, (uint32_t)work->read_place);
+    if (qp->read_list.changed && qp->state != OFI_QP_SEVERED)
         publish_read_list(qp);
     work->succeeded = true;
     ofi_qp_notify(qp);
@@ -249,7 +317,6 @@ static void note_success(struct ofi_work *work)
 /* Returns whether there was one. */
 static bool note_failure(struct ofi_domain *domain)
 {
-    const struct fi_info *info = domain->fabric->provider.connected;
     struct fi_cq_err_entry entry = {0};
     const struct ofi_work *work;
     bool refused;
@@ -257,27 +324,35 @@ static bool note_failure(struct ofi_domain *domain)
     if (fi_cq_readerr(domain->cq, &entry, 0) != 1)
         return false;
     work = entry.op_context;
-    refused = entry.err == FI_EACCES || (info->ep_attr->protocol == FI_PROTO_RDMA_CM_IB_RC &&
-                                         entry.prov_errno == VERBS_REMOTE_ACCESS_ERROR);
-    if (work)
-        ferry_ofi_qp_doom(work->qp,
-                          refused ? FERRY_FABRIC_REMOTE_ACCESS : FERRY_FABRIC_UNREACHABLE);
+    if (!work)
+        return true;
+    refused = entry.err == FI_EACCES ||
+              (domain->fabric->provider.is_verbs && entry.prov_errno == VERBS_REMOTE_ACCESS_ERROR);
+    work->qp->started -= work->kind != OFI_WORK_RECEIVE;
+    ferry_ofi_qp_mark_failed(work->qp,
+                             refused ? FERRY_FABRIC_REMOTE_ACCESS : FERRY_FABRIC_UNREACHABLE);
     return true;
 }
 
-void ferry_ofi_read_completions(struct ofi_domain *domain, enum ofi_reading reading)
+bool ferry_ofi_read_completions(struct ofi_domain *domain, enum ofi_reading reading)
 {
     struct fi_cq_data_entry entries[COMPLETION_BATCH];
-    ssize_t count;
+    uint32_t full_batches = 0;
 
-    do {
-        count = fi_cq_read(domain->cq, entries, COMPLETION_BATCH);
+    for (uint32_t batches = 0; batches < BATCHES_MAX; batches++) {
+        const ssize_t count = fi_cq_read(domain->cq, entries, COMPLETION_BATCH);
+
         for (ssize_t i = 0; i < count; i++) {
             if (entries[i].flags & FI_REMOTE_CQ_DATA && entries[i].flags & FI_REMOTE_WRITE)
                 note_immediate(domain, &entries[i]);
             else if (entries[i].op_context)
                 note_success(entries[i].op_context);
         }
-    } while (count == COMPLETION_BATCH || (count > 0 && reading == OFI_READ_TO_THE_END) ||
-             (count == -FI_EAVAIL && note_failure(domain)));
+        if (count <= 0 && (count != -FI_EAVAIL || !note_failure(domain)))
+            return false;
+        if (reading == OFI_READ_QUICKLY && count > 0 &&
+            (count < COMPLETION_BATCH || ++full_batches == QUICK_BATCHES))
+            break;
+    }
+    return true;
 }

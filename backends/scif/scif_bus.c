@@ -8,11 +8,15 @@
 
 #include "backends/scif/scif_state.h"
 #include "os/clock.h"
+#include "os/descriptor_limit.h"
+#include "os/descriptors.h"
+#include "os/thread.h"
 
 #define CHECK_INTERVAL_NS (200 * FERRY_MICROSECOND)
 enum {
     READY_MAX = 64,
     ACCEPTS_MAX = 8, /* At a time, so that a crowd of new ranks does not hold up the old. */
+    SHIM_ENDPOINT_DESCRIPTORS = 4, /* Its sockets, and the files behind its windows. */
 };
 
 int ferry_scif_bus_add(struct ferry_scif_bus *bus, struct ferry_scif_endpoint *endpoint)
@@ -55,9 +59,14 @@ static void accept_ranks(struct ferry_scif_bus *bus)
         bus->requests_waiting = bus->scif->scif_poll(&listener, 1, 0) != 0;
         if (!bus->requests_waiting)
             return;
+        const bool refused = !ferry_descriptors_left(FERRY_SCIF_DESCRIPTORS_KEPT);
+        if (refused)
+            ferry_descriptors_warn("a rank was refused");
         if (bus->scif->scif_accept(bus->door, &peer, &descriptor, 0) < 0) {
             if (errno != EAGAIN)
                 return;
+        } else if (refused) {
+            ferry_scif_endpoint_refuse(bus->scif, descriptor);
         } else if (ferry_scif_endpoint_serve(bus->scif, descriptor, &endpoint) == 0) {
             endpoint->base.peer_node = peer.node;
             (void)ferry_scif_bus_add(bus, endpoint);
@@ -163,6 +172,36 @@ static void bus_disconnect(struct ferry_bus *base, struct ferry_bus_endpoint *cl
         (void)watch_listener(bus, EPOLL_CTL_MOD);
 }
 
+struct closing {
+    int (*close)(scif_epd_t endpoint);
+    scif_epd_t endpoint;
+};
+
+static void *finish_closing(void *argument)
+{
+    const struct closing closing = *(struct closing *)argument;
+
+    free(argument);
+    closing.close(closing.endpoint);
+    return NULL;
+}
+
+/* The driver's close waits for a request that is under way, for up to 30 s. */
+static void close_door(const struct ferry_scif_bus *bus)
+{
+    struct closing *closing =
+        bus->connecting && !bus->scif->emulated ? malloc(sizeof(*closing)) : NULL;
+
+    ferry_descriptor_forget(bus->door);
+    if (closing) {
+        *closing = (struct closing){bus->scif->scif_close, bus->door};
+        if (ferry_thread_start(finish_closing, closing) == 0)
+            return;
+        free(closing);
+    }
+    bus->scif->scif_close(bus->door);
+}
+
 static void bus_close(struct ferry_bus *base)
 {
     struct ferry_scif_bus *bus = ferry_scif_bus_of(base);
@@ -171,7 +210,8 @@ static void bus_close(struct ferry_bus *base)
     FERRY_LIST_EACH(node, &bus->endpoints)
         ferry_scif_endpoint_close(FERRY_CONTAINER(node, struct ferry_scif_endpoint, link));
     if (bus->door >= 0)
-        bus->scif->scif_close(bus->door);
+        close_door(bus);
+    ferry_descriptor_forget(base->descriptor);
     if (base->descriptor >= 0)
         close(base->descriptor);
     free(bus);
@@ -208,11 +248,16 @@ struct ferry_scif_bus *ferry_scif_bus_create(enum ferry_scif_choice choice, int 
     }
     bus->base.ops = &ops;
     bus->base.name = scif->emulated ? "shim" : "scif";
-    bus->base.descriptor = epoll_create1(EPOLL_CLOEXEC);
     bus->scif = scif;
     ferry_list_init(&bus->endpoints);
+    ferry_forks_hold();
+    bus->base.descriptor = epoll_create1(EPOLL_CLOEXEC);
     bus->door = bus->base.descriptor < 0 ? -1 : scif->scif_open();
-    if (bus->door < 0) {
+    const bool opened = bus->door >= 0 &&
+                        ferry_descriptor_make_private(bus->base.descriptor) == 0 &&
+                        ferry_descriptor_make_private_with(bus->door, scif->scif_close) == 0;
+    ferry_forks_release();
+    if (!opened) {
         *result = ferry_fail_errno(error, "cannot open a SCIF endpoint with %s", scif->path);
         bus_close(&bus->base);
         return NULL;
@@ -266,4 +311,14 @@ int ferry_scif_listen(enum ferry_scif_choice choice, uint16_t port, uint32_t bac
 uint16_t ferry_scif_port(const struct ferry_bus *bus)
 {
     return FERRY_CONTAINER(bus, struct ferry_scif_bus, base)->port;
+}
+
+struct ferry_rank_cost ferry_scif_rank_cost(const struct ferry_bus *bus)
+{
+    const bool emulated = FERRY_CONTAINER(bus, struct ferry_scif_bus, base)->scif->emulated;
+
+    return (struct ferry_rank_cost){sizeof(struct ferry_scif_endpoint) +
+                                        sizeof(struct ferry_scif_rings) +
+                                        sizeof(struct ferry_scif_scratch),
+                                    emulated ? SHIM_ENDPOINT_DESCRIPTORS : 1};
 }

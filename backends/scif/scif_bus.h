@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "core/bus.h"
+#include "core/api/bus.h"
 #include "os/error.h"
 
 enum ferry_scif_choice {
@@ -19,7 +19,9 @@ enum ferry_scif_choice {
 };
 
 enum {
-    FERRY_SCIF_NODES_MAX = 256
+    FERRY_SCIF_NODES_MAX = 256,
+    /* A proxy with fewer left takes no rank: they are to tell it why, and for those that it has. */
+    FERRY_SCIF_DESCRIPTORS_KEPT = 16,
 };
 
 struct ferry_scif_machine {
@@ -40,11 +42,20 @@ int ferry_scif_listen(enum ferry_scif_choice choice, uint16_t port, uint32_t bac
 /* The port that a proxy's bus listens on. */
 uint16_t ferry_scif_port(const struct ferry_bus *bus);
 
+struct ferry_rank_cost {
+    uint64_t bytes;
+    uint32_t descriptors;
+};
+
+/* What each rank takes in the process of a proxy with this bus. */
+struct ferry_rank_cost ferry_scif_rank_cost(const struct ferry_bus *bus);
+
 /* Opens a rank's bus, and waits until the proxy on node 0 has taken it. After `timeout_ns` it gives
- * -ECONNREFUSED if nobody listens, else -ETIMEDOUT. A proxy of another version is -EPROTO. */
-int ferry_scif_connect(enum ferry_scif_choice choice, uint16_t port, uint64_t timeout_ns,
-                       struct ferry_bus **bus, struct ferry_bus_endpoint **proxy,
-                       struct ferry_error *error);
+ * -ECONNREFUSED if nobody listens, else -ETIMEDOUT. A proxy of another version is -EPROTO.
+ * While nobody listens on `port`, it also tries `second_port`, unless that is 0. */
+int ferry_scif_connect(enum ferry_scif_choice choice, uint16_t port, uint16_t second_port,
+                       uint64_t timeout_ns, struct ferry_bus **bus,
+                       struct ferry_bus_endpoint **proxy, struct ferry_error *error);
 
 /* The same in steps, for a thread that also polls the proxy's bus. ferry_scif_attach returns
  * -EINPROGRESS until it has an endpoint or an error; the bus must be closed in either case. */

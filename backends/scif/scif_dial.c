@@ -5,8 +5,10 @@
 
 #include "backends/scif/scif_bus.h"
 #include "backends/scif/scif_state.h"
-#include "core/bytes.h"
 #include "os/clock.h"
+#include "os/descriptor_limit.h"
+#include "os/descriptors.h"
+#include "util/bytes.h"
 
 enum {
     RETRY_MS = 10
@@ -18,9 +20,13 @@ static int connect_to_host(struct ferry_scif_bus *bus, struct ferry_error *error
     struct scif_portID host = {0, bus->port};
 
     bus->connected = bus->scif->scif_connect(bus->door, &host) >= 0;
+    bus->connecting = !bus->connected && errno == EINPROGRESS;
+    /* Once more, since the shim has a new socket after a request that failed. */
     if (bus->connected)
-        return 0;
-    if (errno == EINPROGRESS)
+        return ferry_descriptor_make_private_with(bus->door, bus->scif->scif_close) < 0
+                   ? ferry_fail(error, -ENOMEM, "no memory for the bus")
+                   : 0;
+    if (bus->connecting)
         return -EINPROGRESS;
     if (errno == ECONNREFUSED)
         return ferry_fail(error, -ECONNREFUSED,
@@ -61,6 +67,11 @@ static int read_greeting(struct ferry_scif_bus *bus, struct ferry_error *error)
     if (ferry_load32(bus->greeting) != FERRY_SCIF_MAGIC)
         return ferry_fail(error, -EPROTO,
                           "what listens on SCIF port %u is not ferryd; check scif_port", bus->port);
+    if (ferry_load32(bus->greeting + 4) == FERRY_SCIF_NO_DESCRIPTORS)
+        return ferry_fail(error, -EMFILE,
+                          "the proxy on SCIF port %u has too few file descriptors left for another "
+                          "rank; " FERRY_DESCRIPTORS_REMEDY,
+                          bus->port);
     if (ferry_load32(bus->greeting + 4) != FERRY_SCIF_VERSION)
         return ferry_fail(error, -EPROTO,
                           "the proxy has bus version %u and this rank %d; use one release for both",
@@ -90,10 +101,11 @@ int ferry_scif_attach(struct ferry_bus *bus, struct ferry_bus_endpoint **proxy,
     return 0;
 }
 
-static int await_proxy(struct ferry_scif_bus *bus, uint64_t timeout_ns,
+static int await_proxy(struct ferry_scif_bus *bus, uint16_t second_port, uint64_t timeout_ns,
                        struct ferry_bus_endpoint **proxy, struct ferry_error *error)
 {
     const uint64_t deadline_ns = ferry_clock_ns() + timeout_ns;
+    const uint16_t first_port = bus->port;
     int result = ferry_scif_attach(&bus->base, proxy, error);
 
     while (result == -EINPROGRESS || result == -ECONNREFUSED) {
@@ -106,26 +118,29 @@ static int await_proxy(struct ferry_scif_bus *bus, uint64_t timeout_ns,
                                   "the proxy on SCIF port %u did not answer within attach_timeout; "
                                   "check that it is ferryd, and not stopped",
                                   bus->port);
-        } else if (now_ns < deadline_ns) {
-            poll(NULL, 0, RETRY_MS);
-        } else {
+        } else if (now_ns >= deadline_ns && bus->port == first_port) {
             break;
+        } else if (second_port && bus->port == first_port) {
+            bus->port = second_port;
+        } else {
+            bus->port = first_port;
+            poll(NULL, 0, RETRY_MS);
         }
         result = ferry_scif_attach(&bus->base, proxy, error);
     }
     return result;
 }
 
-int ferry_scif_connect(enum ferry_scif_choice choice, uint16_t port, uint64_t timeout_ns,
-                       struct ferry_bus **bus, struct ferry_bus_endpoint **proxy,
-                       struct ferry_error *error)
+int ferry_scif_connect(enum ferry_scif_choice choice, uint16_t port, uint16_t second_port,
+                       uint64_t timeout_ns, struct ferry_bus **bus,
+                       struct ferry_bus_endpoint **proxy, struct ferry_error *error)
 {
     struct ferry_bus *dialled = NULL;
 
     int result = ferry_scif_dial(choice, port, &dialled, error);
     if (dialled == NULL)
         return result;
-    result = await_proxy(ferry_scif_bus_of(dialled), timeout_ns, proxy, error);
+    result = await_proxy(ferry_scif_bus_of(dialled), second_port, timeout_ns, proxy, error);
     if (result < 0)
         dialled->ops->close(dialled);
     else

@@ -4,12 +4,14 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "core/assert.h"
-#include "core/bytes.h"
+#include "os/descriptors.h"
+#include "util/assert.h"
+#include "util/bytes.h"
 
 enum {
     READ_WRITE = SCIF_PROT_READ | SCIF_PROT_WRITE,
-    BY_PROCESSOR = SCIF_RMA_USECPU | SCIF_RMA_SYNC,
+    /* Over on return. With SCIF_RMA_SYNC the driver would also wait for the DMA that is queued. */
+    BY_PROCESSOR = SCIF_RMA_USECPU,
     DOORBELLS_MAX = 4096, /* All that SCIF can hold. */
 };
 
@@ -116,6 +118,7 @@ static int create(const struct ferry_scif_library *scif, scif_epd_t descriptor,
     struct ferry_scif_endpoint *endpoint = calloc(1, sizeof(*endpoint));
 
     if (endpoint == NULL) {
+        ferry_descriptor_forget(descriptor);
         scif->scif_close(descriptor);
         return -ENOMEM;
     }
@@ -141,6 +144,16 @@ int ferry_scif_endpoint_serve(const struct ferry_scif_library *scif, scif_epd_t 
     return create(scif, descriptor, offer_rings, endpoint);
 }
 
+void ferry_scif_endpoint_refuse(const struct ferry_scif_library *scif, scif_epd_t descriptor)
+{
+    uint8_t greeting[FERRY_SCIF_GREETING_SIZE];
+
+    ferry_store32(greeting, FERRY_SCIF_MAGIC);
+    ferry_store32(greeting + 4, FERRY_SCIF_NO_DESCRIPTORS);
+    (void)scif->scif_send(descriptor, greeting, sizeof(greeting), 0);
+    scif->scif_close(descriptor);
+}
+
 int ferry_scif_endpoint_join(const struct ferry_scif_library *scif, scif_epd_t descriptor,
                              struct ferry_scif_endpoint **endpoint)
 {
@@ -159,12 +172,14 @@ void ferry_scif_endpoint_close(struct ferry_scif_endpoint *endpoint)
     FERRY_LIST_EACH(node, &endpoint->windows) {
         struct window *window = FERRY_CONTAINER(node, struct window, link);
 
-        /* A forked child may hold the endpoint open, and so its windows, past the close. */
+        /* A child that has yet to exec may hold the endpoint, and so its windows, past the close.
+         */
         if (!endpoint->owns_rings)
             endpoint->scif->scif_unregister(endpoint->descriptor, window->first_page,
                                             window->length);
         free(window);
     }
+    ferry_descriptor_forget(endpoint->descriptor);
     endpoint->scif->scif_close(endpoint->descriptor);
     free(endpoint);
 }

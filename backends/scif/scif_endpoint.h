@@ -4,8 +4,8 @@
 
 #include "backends/scif/scif_library.h"
 #include "backends/scif/scif_ring.h"
-#include "core/bus.h"
-#include "core/list.h"
+#include "core/api/bus.h"
+#include "util/list.h"
 
 /* A window of each side's own. The peer can reach it too, so nothing in it is trusted. */
 struct ferry_scif_scratch {
@@ -40,6 +40,8 @@ int ferry_scif_endpoint_serve(const struct ferry_scif_library *scif, scif_epd_t 
                               struct ferry_scif_endpoint **endpoint);
 int ferry_scif_endpoint_join(const struct ferry_scif_library *scif, scif_epd_t descriptor,
                              struct ferry_scif_endpoint **endpoint);
+/* In place of serving: tells the rank that the proxy is short of descriptors, and hangs up. */
+void ferry_scif_endpoint_refuse(const struct ferry_scif_library *scif, scif_epd_t descriptor);
 void ferry_scif_endpoint_close(struct ferry_scif_endpoint *endpoint);
 void ferry_scif_endpoint_clear_doorbells(struct ferry_scif_endpoint *endpoint);
 

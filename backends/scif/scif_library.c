@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "os/descriptors.h"
 #include "os/memory.h"
 #include "os/text.h"
 
@@ -60,6 +61,7 @@ static int load(const char *path, struct ferry_scif_library *library, struct fer
         dlclose(handle);
         return result;
     }
+    ferry_forks_wrap_handlers();
     if (dlinfo(handle, RTLD_DI_LINKMAP, (void *)&map) != 0 || !realpath(map->l_name, library->path))
         ferry_string_copy(library->path, sizeof(library->path), path);
     return 0;

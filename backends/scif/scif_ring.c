@@ -4,9 +4,9 @@
 
 #include <errno.h>
 
-#include "core/assert.h"
-#include "core/bus.h"
-#include "core/bytes.h"
+#include "core/api/bus.h"
+#include "util/assert.h"
+#include "util/bytes.h"
 
 enum {
     HEADER_SIZE = 4,
@@ -18,9 +18,9 @@ static uint32_t record_size(uint32_t length)
     return (uint32_t)ferry_round_up(HEADER_SIZE + length, RECORD_ALIGNMENT);
 }
 
-static volatile uint32_t *header_at(struct ferry_scif_lane *lane, uint32_t position)
+static volatile uint32_t *header_at(struct ferry_scif_direction *direction, uint32_t position)
 {
-    return (volatile uint32_t *)(void *)&lane->bytes[position % FERRY_SCIF_LANE_SIZE];
+    return (volatile uint32_t *)(void *)&direction->bytes[position % FERRY_SCIF_DIRECTION_SIZE];
 }
 
 static bool peer_needs_bell(struct ferry_scif_ring *ring)
@@ -34,21 +34,21 @@ static bool peer_needs_bell(struct ferry_scif_ring *ring)
 
 static int make_room(struct ferry_scif_ring *ring, uint32_t size)
 {
-    if (ring->head - ring->peer_tail + size <= FERRY_SCIF_LANE_SIZE)
+    if (ring->head - ring->peer_tail + size <= FERRY_SCIF_DIRECTION_SIZE)
         return 0;
     const uint32_t tail = le32toh(ring->out->tail);
-    if (ring->head - tail > FERRY_SCIF_LANE_SIZE)
+    if (ring->head - tail > FERRY_SCIF_DIRECTION_SIZE)
         return -EPROTO;
     ring->peer_tail = tail;
     __sync_synchronize(); /* The peer has read what is about to be overwritten. */
-    return ring->head - tail + size <= FERRY_SCIF_LANE_SIZE ? 0 : -EAGAIN;
+    return ring->head - tail + size <= FERRY_SCIF_DIRECTION_SIZE ? 0 : -EAGAIN;
 }
 
 int ferry_scif_ring_send(struct ferry_scif_ring *ring, const uint8_t *message, uint32_t length,
                          bool *ring_bell)
 {
-    const uint32_t start = (ring->head + HEADER_SIZE) % FERRY_SCIF_LANE_SIZE;
-    const uint32_t first = ferry_min32(length, FERRY_SCIF_LANE_SIZE - start);
+    const uint32_t start = (ring->head + HEADER_SIZE) % FERRY_SCIF_DIRECTION_SIZE;
+    const uint32_t first = ferry_min32(length, FERRY_SCIF_DIRECTION_SIZE - start);
 
     FERRY_ASSERT(length > 0 && length <= FERRY_BUS_MESSAGE_MAX);
     int result = make_room(ring, record_size(length));
@@ -80,7 +80,7 @@ int ferry_scif_ring_receive(struct ferry_scif_ring *ring, uint8_t *message, bool
 
         if (head == ring->tail)
             return -EAGAIN;
-        if (head - ring->tail > FERRY_SCIF_LANE_SIZE)
+        if (head - ring->tail > FERRY_SCIF_DIRECTION_SIZE)
             return -EPROTO;
         ring->peer_head = head;
         __sync_synchronize(); /* The records are read after the counter that shows them. */
@@ -90,8 +90,8 @@ int ferry_scif_ring_receive(struct ferry_scif_ring *ring, uint8_t *message, bool
         record_size(length) > ring->peer_head - ring->tail)
         return -EPROTO;
 
-    const uint32_t start = (ring->tail + HEADER_SIZE) % FERRY_SCIF_LANE_SIZE;
-    const uint32_t first = ferry_min32(length, FERRY_SCIF_LANE_SIZE - start);
+    const uint32_t start = (ring->tail + HEADER_SIZE) % FERRY_SCIF_DIRECTION_SIZE;
+    const uint32_t first = ferry_min32(length, FERRY_SCIF_DIRECTION_SIZE - start);
     memcpy(message, ring->in->bytes + start, first);
     memcpy(message + first, ring->in->bytes, length - first);
     ring->tail += record_size(length);

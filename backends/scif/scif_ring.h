@@ -8,33 +8,34 @@
 #include <stdint.h>
 
 enum {
-    FERRY_SCIF_LANE_SIZE = 32768,
+    FERRY_SCIF_DIRECTION_SIZE = 32768,
     FERRY_SCIF_RINGS_OFFSET = 0, /* Of their window, on the proxy's endpoint. */
     /* Over scif_send go only the proxy's greeting ("FRYB" and the version), and doorbells. */
     FERRY_SCIF_MAGIC = 0x42595246,
     FERRY_SCIF_VERSION = 1,
+    FERRY_SCIF_NO_DESCRIPTORS = 0, /* In place of the version: the proxy cannot take the rank. */
     FERRY_SCIF_GREETING_SIZE = 8,
     FERRY_SCIF_DOORBELL = 0xdb,
 };
 
 /* One direction. A record is a 32-bit length and the message, padded to 8 bytes; it may wrap. */
-struct ferry_scif_lane {
+struct ferry_scif_direction {
     volatile uint32_t head __attribute__((aligned(64)));   /* The sender's: bytes written, */
     volatile uint32_t wants_room;                          /* and whether it was refused. */
     volatile uint32_t tail __attribute__((aligned(64)));   /* The receiver's: bytes read, */
     volatile uint32_t sleeps __attribute__((aligned(64))); /* and how often it has armed. */
-    uint8_t bytes[FERRY_SCIF_LANE_SIZE] __attribute__((aligned(64)));
+    uint8_t bytes[FERRY_SCIF_DIRECTION_SIZE] __attribute__((aligned(64)));
 };
 
 struct ferry_scif_rings {
-    struct ferry_scif_lane to_proxy;
-    struct ferry_scif_lane to_rank;
+    struct ferry_scif_direction to_proxy;
+    struct ferry_scif_direction to_rank;
 } __attribute__((aligned(4096)));
 
-/* One side's end of both lanes. The counters start at zero. */
+/* One side's end of both directions. The counters start at zero. */
 struct ferry_scif_ring {
-    struct ferry_scif_lane *out;
-    struct ferry_scif_lane *in;
+    struct ferry_scif_direction *out;
+    struct ferry_scif_direction *in;
     uint32_t head;
     uint32_t tail;
     uint32_t peer_head; /* As last read, and checked. */

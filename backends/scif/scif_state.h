@@ -14,6 +14,7 @@ struct ferry_scif_bus {
     scif_epd_t door; /* A proxy's listener; a rank's endpoint until it is attached; or -1. */
     uint16_t port;
     bool requests_waiting;
+    bool connecting; /* A request is under way. */
     bool connected;
     uint8_t greeting[FERRY_SCIF_GREETING_SIZE];
     uint32_t greeting_length;

@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 include(GNUInstallDirs)
 
 set(sources api connect endpoint engine events files fork link machine maps pages rma space stream
-            system window)
+            system tokens views window)
 list(TRANSFORM sources REPLACE ".+" "src/\\0.c")
 add_library(scif SHARED ${sources})
 target_include_directories(scif PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)

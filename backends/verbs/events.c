@@ -1,10 +1,20 @@
 /* Completions, asynchronous events and the backend's own notices, as one stream. */
 #include <arpa/inet.h>
-#include <fcntl.h>
 
 #include "backends/verbs/objects.h"
-#include "core/bytes.h"
-#include "core/fabric_events.h"
+#include "os/clock.h"
+#include "util/bytes.h"
+
+static void note_last_receive(struct verbs_fabric *fabric, struct verbs_qp *qp)
+{
+    if (!qp || !qp->takes_receives)
+        return;
+    qp->takes_receives = false;
+    if (qp->failed && !qp->connected_due && !qp->broken_due && qp->qp->state != IBV_QPS_RESET) {
+        ferry_list_remove(&qp->link);
+        ferry_list_append(&fabric->flushing, &qp->link);
+    }
+}
 
 static void note_qp_error(struct verbs_fabric *fabric, const struct ibv_qp *broken)
 {
@@ -26,6 +36,9 @@ static void note_async_event(struct verbs_fabric *fabric, const struct ibv_async
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
         note_qp_error(fabric, event->element.qp);
+        break;
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        note_last_receive(fabric, event->element.qp->qp_context);
         break;
     case IBV_EVENT_DEVICE_FATAL:
     case IBV_EVENT_CQ_ERR:
@@ -76,11 +89,21 @@ static void read_channel(struct ferry_wait_source *source)
     }
 }
 
-static int watch(struct verbs_fabric *fabric, int descriptor, struct ferry_wait_source *source)
+static int open_sources(struct verbs_fabric *fabric)
 {
-    if (fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK) != 0)
-        return -errno;
-    return ferry_wait_set_add(&fabric->waits, descriptor, source);
+    int result = ferry_verbs_watch(&fabric->waits, fabric->channel->fd, &fabric->channel_source);
+
+    if (result == 0)
+        result = ferry_verbs_watch(&fabric->waits, fabric->port.context->async_fd,
+                                   &fabric->async_source);
+    if (result == 0)
+        result = ferry_verbs_timer_open(&fabric->timer, &fabric->waits);
+    if (result < 0)
+        return result;
+    result = ferry_verbs_workers_open(&fabric->workers, &fabric->waits);
+    if (result < 0)
+        ferry_verbs_timer_close(&fabric->timer);
+    return result;
 }
 
 int ferry_verbs_events_start(struct verbs_fabric *fabric)
@@ -90,23 +113,43 @@ int ferry_verbs_events_start(struct verbs_fabric *fabric)
     if (result < 0)
         return result;
     ferry_list_init(&fabric->noticed);
+    ferry_list_init(&fabric->stopping);
     ferry_list_init(&fabric->flushing);
     ferry_list_init(&fabric->stopped);
     fabric->cq_armed = false;
     fabric->channel_source.ready = read_channel;
     fabric->async_source.ready = read_async_events;
-    result = watch(fabric, fabric->channel->fd, &fabric->channel_source);
-    if (result == 0)
-        result = watch(fabric, fabric->port.context->async_fd, &fabric->async_source);
+    fabric->timer_ns = 0;
+    result = open_sources(fabric);
     if (result < 0)
         ferry_wait_set_close(&fabric->waits);
     return result;
 }
 
+static void resume_after_lookups(struct verbs_fabric *fabric)
+{
+    struct verbs_neighbour *neighbour;
+
+    while ((neighbour = ferry_verbs_neighbour_collect(fabric)) != NULL) {
+        ferry_verbs_qps_resume(fabric, neighbour);
+        ferry_verbs_datagrams_resume(fabric, neighbour);
+        ferry_verbs_neighbour_put(fabric, neighbour);
+    }
+}
+
+void ferry_verbs_events_stop(struct verbs_fabric *fabric)
+{
+    ferry_verbs_workers_finish(&fabric->workers);
+    resume_after_lookups(fabric);
+    ferry_verbs_workers_close(&fabric->workers);
+    ferry_verbs_timer_close(&fabric->timer);
+    ferry_wait_set_close(&fabric->waits);
+}
+
 static void report_notices(struct verbs_fabric *fabric, struct ferry_fabric_events *output)
 {
     while (!ferry_list_empty(&fabric->noticed) && ferry_events_have_room(output)) {
-        struct verbs_qp *qp = FERRY_CONTAINER(fabric->noticed.next, struct verbs_qp, link);
+        struct verbs_qp *qp = verbs_qp_at(fabric->noticed.next);
 
         ferry_events_add(output,
                          qp->connected_due ? FERRY_FABRIC_QP_CONNECTED : FERRY_FABRIC_QP_BROKEN,
@@ -117,7 +160,7 @@ static void report_notices(struct verbs_fabric *fabric, struct ferry_fabric_even
             continue;
         ferry_list_remove(&qp->link);
         if (qp->failed)
-            ferry_list_append(&fabric->flushing, &qp->link);
+            ferry_verbs_qp_drain(fabric, qp);
     }
 }
 
@@ -142,14 +185,15 @@ static enum ferry_fabric_status status_of(enum ibv_wc_status status)
 static void report_completion(struct verbs_fabric *fabric, const struct ibv_wc *completion,
                               struct ferry_fabric_events *output)
 {
-    struct ferry_fabric_event *event =
-        ferry_events_add(output, FERRY_FABRIC_WORK_DONE, completion->qp_num);
+    struct ferry_fabric_event *event;
 
-    event->status = status_of(completion->status);
     if (completion->qp_num == fabric->datagram_qp->qp_num) {
-        event->qp_number = 0;
-        ferry_verbs_datagram_done(fabric, completion, event);
-    } else if (completion->wr_id == VERBS_SHARED_RECEIVE_ID) {
+        ferry_verbs_datagram_done(fabric, completion, status_of(completion->status), output);
+        return;
+    }
+    event = ferry_events_add(output, FERRY_FABRIC_WORK_DONE, completion->qp_num);
+    event->status = status_of(completion->status);
+    if (completion->wr_id == VERBS_SHARED_RECEIVE_ID) {
         event->kind = FERRY_FABRIC_IMMEDIATE;
         event->immediate = ntohl(completion->imm_data);
     } else {
@@ -167,6 +211,7 @@ static bool report_completions(struct verbs_fabric *fabric, struct ferry_fabric_
 
         for (int i = 0; i < count; i++)
             report_completion(fabric, &completions[i], output);
+        ferry_verbs_datagrams_report(fabric, output);
         if (count < 0)
             fabric->lost = true;
         if (count < room)
@@ -175,18 +220,43 @@ static bool report_completions(struct verbs_fabric *fabric, struct ferry_fabric_
     return false;
 }
 
+/* Gives up on the queue pairs that the adapter has said nothing of. */
+static void end_overdue_stopping(struct verbs_fabric *fabric)
+{
+    while (!ferry_list_empty(&fabric->stopping) &&
+           (fabric->lost || verbs_qp_at(fabric->stopping.next)->deadline_ns <= ferry_clock_ns()))
+        note_last_receive(fabric, verbs_qp_at(fabric->stopping.next));
+}
+
 /* The completion queue has just been found empty. */
 static void advance_drains(struct verbs_fabric *fabric, struct ferry_fabric_events *output)
 {
     while (!ferry_list_empty(&fabric->stopped) && ferry_events_have_room(output))
-        ferry_events_add(
-            output, FERRY_FABRIC_QP_DRAINED,
-            FERRY_CONTAINER(ferry_list_pop(&fabric->stopped), struct verbs_qp, link)->base.number);
+        ferry_events_add(output, FERRY_FABRIC_QP_DRAINED,
+                         verbs_qp_at(ferry_list_pop(&fabric->stopped))->base.number);
     while (!ferry_list_empty(&fabric->flushing)) {
         struct ferry_list *link = ferry_list_pop(&fabric->flushing);
 
-        ferry_verbs_qp_stop(FERRY_CONTAINER(link, struct verbs_qp, link));
+        ferry_verbs_qp_stop(verbs_qp_at(link));
         ferry_list_append(&fabric->stopped, link);
+    }
+}
+
+static void set_timer(struct verbs_fabric *fabric)
+{
+    const uint64_t deadline_ns =
+        ferry_list_empty(&fabric->stopping) ? 0 : verbs_qp_at(fabric->stopping.next)->deadline_ns;
+
+    if (deadline_ns != fabric->timer_ns)
+        ferry_verbs_timer_set(&fabric->timer, deadline_ns);
+    fabric->timer_ns = deadline_ns;
+}
+
+static void report_loss(struct verbs_fabric *fabric, struct ferry_fabric_events *output)
+{
+    if (fabric->lost && !fabric->loss_reported && ferry_events_have_room(output)) {
+        fabric->loss_reported = true;
+        ferry_events_add(output, FERRY_FABRIC_DEVICE_LOST, 0);
     }
 }
 
@@ -195,20 +265,26 @@ uint32_t ferry_verbs_poll(struct ferry_fabric *base, struct ferry_fabric_event *
 {
     struct verbs_fabric *fabric = verbs_fabric_of(base);
     struct ferry_fabric_events output = {events, 0, capacity};
+    const bool ticked = ferry_wait_set_ticked(&fabric->waits);
 
     /* Looking for these takes a system call. A sleeper is woken for them, and arm reads them. */
-    if (ferry_wait_set_ticked(&fabric->waits) && !fabric->lost)
+    if ((ticked || !ferry_list_empty(&fabric->stopping)) && !fabric->lost)
         read_async_events(&fabric->async_source);
+    if (ticked)
+        ferry_verbs_time_wait_expire(fabric);
+    resume_after_lookups(fabric);
+    ferry_verbs_datagrams_release(fabric);
+    /* Until the user knows, it posts receives again, and their flushes would fill every poll. */
+    report_loss(fabric, &output);
     report_notices(fabric, &output);
+    end_overdue_stopping(fabric);
     while (report_completions(fabric, &output)) {
         advance_drains(fabric, &output);
         if (ferry_list_empty(&fabric->stopped))
             break;
     }
-    if (fabric->lost && !fabric->loss_reported && ferry_events_have_room(&output)) {
-        fabric->loss_reported = true;
-        ferry_events_add(&output, FERRY_FABRIC_DEVICE_LOST, 0);
-    }
+    set_timer(fabric);
+    report_loss(fabric, &output);
     return output.count;
 }
 

@@ -2,15 +2,14 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
+#include "backends/verbs/system.h"
 #include "os/text.h"
 
 enum {
     GID_INDEX_MAX = 255,
     GID_GAP_MAX = 16, /* Tables are long and nearly empty, and each entry costs a system call. */
-    PKEY_BASE = 0x7fff,
     SERVICE_LEVEL_MAX = 15,
 };
 
@@ -25,7 +24,7 @@ enum fit {
     FIT_INFINIBAND,
 };
 
-struct choice {
+struct port_choice {
     enum fit fit;
     int open_errno;
     struct ibv_device *device;
@@ -61,7 +60,7 @@ static enum fit port_fit(struct ibv_context *context, const struct ibv_device_at
     return is_soft_roce(context, device) ? FIT_SOFT_ROCE : FIT_ROCE;
 }
 
-static void prefer(struct choice *best, enum fit fit, struct ibv_device *device, uint8_t port)
+static void prefer(struct port_choice *best, enum fit fit, struct ibv_device *device, uint8_t port)
 {
     if (fit <= best->fit)
         return;
@@ -72,7 +71,7 @@ static void prefer(struct choice *best, enum fit fit, struct ibv_device *device,
 
 /* Leaves the best device so far open in `port`. */
 static void consider(const struct ferry_verbs_options *options, struct ibv_device *device,
-                     struct choice *best, struct ferry_verbs_port *port)
+                     struct port_choice *best, struct ferry_verbs_port *port)
 {
     struct ibv_context *context = ibv_open_device(device);
     struct ibv_device_attr attributes;
@@ -121,7 +120,7 @@ static int explain_absence(const struct ferry_verbs_options *options, struct ibv
     return -ENODEV;
 }
 
-static int explain(const struct ferry_verbs_options *options, const struct choice *best,
+static int explain(const struct ferry_verbs_options *options, const struct port_choice *best,
                    struct ferry_error *error)
 {
     const char *name = ibv_get_device_name(best->device);
@@ -149,7 +148,7 @@ static int explain(const struct ferry_verbs_options *options, const struct choic
 static int choose_port(const struct ferry_verbs_options *options, struct ferry_verbs_port *port,
                        struct ferry_error *error)
 {
-    struct choice best = {FIT_NO_DEVICE, 0, NULL, 0};
+    struct port_choice best = {FIT_NO_DEVICE, 0, NULL, 0};
     int count = 0;
     struct ibv_device **devices = ibv_get_device_list(&count);
     int result;
@@ -177,21 +176,9 @@ static bool read_gid(const struct ferry_verbs_port *port, int index, union ibv_g
            gid->global.interface_id != 0;
 }
 
-/* The classic calls do not give a GID's type. Kernels without this file have only version 1. */
 static bool is_roce_v2(const struct ferry_verbs_port *port, int index)
 {
-    char text[IBV_SYSFS_PATH_MAX + 64];
-    FILE *file;
-    bool found;
-
-    (void)snprintf(text, sizeof(text), "%s/ports/%u/gid_attrs/types/%d",
-                   port->context->device->ibdev_path, port->number, index);
-    file = fopen(text, "re");
-    if (!file)
-        return false;
-    found = fgets(text, sizeof(text), file) && strstr(text, "v2");
-    (void)fclose(file);
-    return found;
+    return ferry_verbs_gid_is_roce_v2(port->context, port->number, index);
 }
 
 /* Version 2 is routable, and so are addresses that are not link-local. */
@@ -229,12 +216,46 @@ static int best_roce_gid(const struct ferry_verbs_port *port)
     return best;
 }
 
+static void add_roce_version(struct ferry_verbs_port *port, int index)
+{
+    const enum ferry_roce_version version = is_roce_v2(port, index) ? FERRY_ROCE_V2 : FERRY_ROCE_V1;
+
+    if (port->roce_versions & 1 << version)
+        return;
+    port->roce_versions |= (uint8_t)(1 << version);
+    port->roce_indexes[version] = (uint8_t)index;
+}
+
+/* The table has an address once for each version. A peer may have only the other one. */
+static void find_other_roce_version(struct ferry_verbs_port *port)
+{
+    for (int index = 0, gap = 0; gap < GID_GAP_MAX; index++) {
+        union ibv_gid gid;
+
+        gap = read_gid(port, index, &gid) ? 0 : gap + 1;
+        if (gap == 0 && memcmp(gid.raw, port->gid.raw, sizeof(gid.raw)) == 0)
+            add_roce_version(port, index);
+    }
+}
+
+/* A virtual function shares its LID with others, and is told from them by its GID. */
+static bool requires_global_header(const struct ibv_port_attr *attributes)
+{
+#if HAVE_IBV_PORT_FLAGS
+    return attributes->flags & IBV_QPF_GRH_REQUIRED;
+#else
+    (void)attributes;
+    return false;
+#endif
+}
+
 static int choose_gid(const struct ferry_verbs_options *options, struct ferry_verbs_port *port,
                       struct ferry_error *error)
 {
     int index = options->gid_index;
 
-    port->always_global = port->ethernet || index != FERRY_VERBS_ANY_GID;
+    port->always_global =
+        port->ethernet || index != FERRY_VERBS_ANY_GID || requires_global_header(&port->attributes);
     if (index == FERRY_VERBS_ANY_GID)
         index = port->ethernet ? best_roce_gid(port) : 0;
     if (!read_gid(port, index, &port->gid))
@@ -242,7 +263,18 @@ static int choose_gid(const struct ferry_verbs_options *options, struct ferry_ve
                           "port %u of %s has no GID at index %d: set gid_index to one that 'ferry "
                           "doctor' lists; on RoCE, give the network interface an address",
                           port->number, ibv_get_device_name(port->context->device), index);
+    /* It is there from the moment that the link is up, and the interface's address comes later. */
+    if (options->needs_address && options->gid_index == FERRY_VERBS_ANY_GID && port->ethernet &&
+        port->gid.raw[0] == 0xfe && (port->gid.raw[1] & 0xc0) == 0x80)
+        return ferry_fail(error, -ENETDOWN,
+                          "port %u of %s has only a link-local GID: give its network interface an "
+                          "address, or set gid_index to %d to use this one",
+                          port->number, ibv_get_device_name(port->context->device), index);
     port->gid_index = (uint8_t)index;
+    if (port->ethernet)
+        add_roce_version(port, index);
+    if (port->ethernet && options->gid_index == FERRY_VERBS_ANY_GID)
+        find_other_roce_version(port);
     return 0;
 }
 
@@ -250,21 +282,22 @@ static int choose_gid(const struct ferry_verbs_options *options, struct ferry_ve
 static int choose_partition(const struct ferry_verbs_options *options,
                             struct ferry_verbs_port *port, struct ferry_error *error)
 {
-    uint32_t wanted = options->pkey & PKEY_BASE;
+    const uint32_t wanted = options->pkey & FERRY_PKEY_BASE;
 
     for (uint16_t index = 0; index < port->attributes.pkey_tbl_len; index++) {
         uint16_t entry;
         uint32_t base;
+        bool full;
 
         if (ibv_query_pkey(port->context, port->number, index, &entry) != 0)
             break;
-        base = ntohs(entry) & PKEY_BASE;
-        if (base == 0 || (wanted != 0 && base != wanted))
+        base = ntohs(entry) & FERRY_PKEY_BASE;
+        full = ntohs(entry) & FERRY_PKEY_FULL_MEMBER;
+        if (base == 0 || (wanted != 0 && base != wanted) || (port->pkey != 0 && !full))
             continue;
-        wanted = base;
         port->pkey = entry;
         port->pkey_index = index;
-        if (ntohs(entry) > PKEY_BASE)
+        if (full)
             break;
     }
     if (port->pkey == 0)
@@ -305,7 +338,8 @@ int ferry_verbs_port_open(const struct ferry_verbs_options *options, struct ferr
     if (options->gid_index < FERRY_VERBS_ANY_GID || options->gid_index > GID_INDEX_MAX)
         return ferry_fail(error, -EINVAL, "gid_index is %d: it must be from 0 to 255",
                           options->gid_index);
-    if (options->pkey > UINT16_MAX || (options->pkey != 0 && (options->pkey & PKEY_BASE) == 0))
+    if (options->pkey > UINT16_MAX ||
+        (options->pkey != 0 && (options->pkey & FERRY_PKEY_BASE) == 0))
         return ferry_fail(error, -EINVAL,
                           "pkey is 0x%x: it must have 16 bits, and one of the lower 15 set",
                           options->pkey);
@@ -318,16 +352,24 @@ int ferry_verbs_port_open(const struct ferry_verbs_options *options, struct ferr
     return result;
 }
 
+static bool gid_unchanged(const struct ferry_verbs_port *port, int index)
+{
+    union ibv_gid gid;
+
+    return read_gid(port, index, &gid) && memcmp(gid.raw, port->gid.raw, sizeof(gid.raw)) == 0;
+}
+
 bool ferry_verbs_port_unchanged(const struct ferry_verbs_port *port)
 {
     struct ibv_port_attr attributes;
-    union ibv_gid gid;
     uint16_t pkey;
 
+    for (int version = 0; version < FERRY_ROCE_VERSIONS; version++)
+        if (port->roce_versions & 1 << version && !gid_unchanged(port, port->roce_indexes[version]))
+            return false;
     memset(&attributes, 0, sizeof(attributes));
     return ibv_query_port(port->context, port->number, &attributes) == 0 &&
-           attributes.lid == port->attributes.lid && read_gid(port, port->gid_index, &gid) &&
-           memcmp(gid.raw, port->gid.raw, sizeof(gid.raw)) == 0 &&
+           attributes.lid == port->attributes.lid && gid_unchanged(port, port->gid_index) &&
            ibv_query_pkey(port->context, port->number, port->pkey_index, &pkey) == 0 &&
            pkey == port->pkey;
 }

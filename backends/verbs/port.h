@@ -9,6 +9,17 @@
 
 #include "backends/verbs/verbs_fabric.h"
 
+enum ferry_roce_version {
+    FERRY_ROCE_V1,
+    FERRY_ROCE_V2,
+    FERRY_ROCE_VERSIONS,
+};
+
+enum {
+    FERRY_PKEY_BASE = 0x7fff,
+    FERRY_PKEY_FULL_MEMBER = 0x8000,
+};
+
 struct ferry_verbs_port {
     struct ibv_context *context;
     struct ibv_device_attr device;
@@ -18,10 +29,13 @@ struct ferry_verbs_port {
     uint16_t pkey_index;
     uint8_t number;
     uint8_t gid_index;
+    /* On RoCE: a bit for each version in which the port has `gid`, and its index there. */
+    uint8_t roce_versions;
+    uint8_t roce_indexes[FERRY_ROCE_VERSIONS];
     uint8_t service_level;
     bool ethernet;
     bool soft_roce;
-    bool always_global; /* Every address gets a global route header. */
+    bool always_global; /* Every path from it or to it gets a global route header. */
 };
 
 /* The caller closes `port->context`. Errors are those of ferry_verbs_open. */
@@ -40,7 +54,8 @@ struct ferry_verbs_peer {
 /* `size` is that of a fabric's or a queue pair's address. */
 void ferry_verbs_address_write(const struct ferry_verbs_port *port, uint32_t qp_number,
                                uint32_t first_packet, uint8_t *bytes, size_t size);
-/* -EINVAL if the bytes are no verbs address; -ENETUNREACH if of another kind of link. */
+/* -EINVAL if the bytes are no verbs address. -EAFNOSUPPORT if this port can never reach it; the
+ * first of each cause is explained in a warning. */
 int ferry_verbs_address_read(const struct ferry_verbs_port *port, const uint8_t *bytes, size_t size,
                              struct ferry_verbs_peer *peer);
 

@@ -4,8 +4,11 @@
 #include <string.h>
 
 #include "backends/verbs/objects.h"
-#include "core/bytes.h"
+#include "os/clock.h"
+#include "util/bytes.h"
 
+/* For a driver that never says that a queue pair has taken its last receive. */
+#define STOPPING_NS FERRY_SECOND
 enum {
     PACKET_NUMBERS = 1 << 24,
     TIMER_CODE_MAX = 31,
@@ -38,46 +41,27 @@ static enum ibv_mtu encode_mtu(uint32_t mtu)
     return (enum ibv_mtu)(IBV_MTU_256 + __builtin_ctz(mtu / 256));
 }
 
-/* No query gives this limit. */
-int ferry_verbs_probe_inline_size(struct verbs_fabric *fabric, uint32_t wanted)
+static struct ibv_qp *create(const struct verbs_fabric *fabric, struct verbs_qp *qp,
+                             uint32_t send_depth)
 {
-    struct ibv_cq *cq = ibv_create_cq(fabric->port.context, 2, NULL, NULL, 0);
-    int result;
+    struct ibv_qp_init_attr attributes = {
+        .qp_context = qp,
+        .send_cq = fabric->cq,
+        .recv_cq = fabric->cq,
+        .srq = fabric->srq,
+        .cap = {.max_send_wr = send_depth,
+                .max_send_sge = 1,
+                .max_inline_data = fabric->base.limits.inline_size},
+        .qp_type = IBV_QPT_RC,
+    };
 
-    if (!cq)
-        return errno == EPERM || errno == EAGAIN ? -ENOMEM : verbs_error(-1);
-    for (uint32_t size = wanted;; size = size * 3 / 4) {
-        struct ibv_qp_init_attr attributes = {
-            .send_cq = cq,
-            .recv_cq = cq,
-            .cap = {1, 1, 1, 1, size},
-            .qp_type = IBV_QPT_RC,
-        };
-        struct ibv_qp *qp = ibv_create_qp(fabric->pd, &attributes);
-
-        result = qp ? (int)size : verbs_error(-1);
-        if (qp)
-            ibv_destroy_qp(qp);
-        if (qp || size == 0)
-            break;
-    }
-    ibv_destroy_cq(cq);
-    return result;
+    return ibv_create_qp(qp->domain->pd, &attributes);
 }
 
 int ferry_verbs_qp_create(struct ferry_fabric *base, struct ferry_domain *domain,
                           uint32_t send_depth, struct ferry_qp **created)
 {
     struct verbs_fabric *fabric = verbs_fabric_of(base);
-    struct ibv_qp_init_attr attributes = {
-        .send_cq = fabric->cq,
-        .recv_cq = fabric->cq,
-        .srq = fabric->srq,
-        .cap = {.max_send_wr = send_depth,
-                .max_send_sge = 1,
-                .max_inline_data = base->limits.inline_size},
-        .qp_type = IBV_QPT_RC,
-    };
     struct verbs_qp *qp;
 
     if (send_depth == 0 || send_depth > base->limits.send_depth)
@@ -85,15 +69,18 @@ int ferry_verbs_qp_create(struct ferry_fabric *base, struct ferry_domain *domain
     qp = calloc(1, sizeof(*qp));
     if (!qp)
         return -ENOMEM;
-    attributes.qp_context = qp;
-    qp->qp = ibv_create_qp(verbs_pd_of(domain), &attributes);
+    qp->domain = verbs_domain_of(domain);
+    qp->qp = create(fabric, qp, send_depth);
+    if (!qp->qp && ferry_verbs_time_wait_end(fabric))
+        qp->qp = create(fabric, qp, send_depth);
     if (!qp->qp) {
-        const int result = ferry_verbs_pin_error("a queue pair");
+        const int result = verbs_pin_error("a queue pair");
 
         free(qp);
         return result;
     }
-    /* A late packet for an earlier holder of this number must not pass for one of ours. */
+    qp->domain->references++;
+    /* Against a packet that comes later than time_wait.c keeps its number. */
     qp->first_packet = ferry_random_below(&fabric->packet_numbers, PACKET_NUMBERS);
     qp->base.number = qp->qp->qp_num;
     ferry_verbs_address_write(&fabric->port, qp->base.number, qp->first_packet,
@@ -102,9 +89,10 @@ int ferry_verbs_qp_create(struct ferry_fabric *base, struct ferry_domain *domain
     return 0;
 }
 
-static int make_ready(const struct ferry_verbs_port *port, struct verbs_qp *qp,
-                      const struct ferry_verbs_peer *peer, const struct ferry_qp_path *path)
+static int make_ready(const struct ferry_verbs_port *port, struct verbs_qp *qp)
 {
+    const struct ferry_verbs_peer *peer = &qp->peer;
+    const struct ferry_qp_path *path = &qp->path;
     static const struct {
         enum ibv_qp_state state;
         int fields;
@@ -138,7 +126,48 @@ static int make_ready(const struct ferry_verbs_port *port, struct verbs_qp *qp,
         attributes.qp_state = steps[i].state;
         result = ibv_modify_qp(qp->qp, &attributes, IBV_QP_STATE | steps[i].fields);
     }
+    qp->was_connected = qp->qp->state == IBV_QPS_RTR || qp->qp->state == IBV_QPS_RTS;
+    /* Soft-RoCE has taken its last by the time it is in the error state, and gives no event. */
+    qp->takes_receives = qp->was_connected && !port->soft_roce;
     return verbs_error(result);
+}
+
+static void answer_connect(struct verbs_fabric *fabric, struct verbs_qp *qp, bool connected)
+{
+    qp->connected_due = connected;
+    qp->broken_due = !connected;
+    qp->broken = !connected;
+    ferry_list_append(&fabric->noticed, &qp->link);
+    ferry_wait_set_raise(&fabric->waits);
+}
+
+void ferry_verbs_qps_resume(struct verbs_fabric *fabric, struct verbs_neighbour *neighbour)
+{
+    while (!ferry_list_empty(&neighbour->queue_pairs)) {
+        struct verbs_qp *qp = verbs_qp_at(ferry_list_pop(&neighbour->queue_pairs));
+
+        qp->awaits_neighbour = false;
+        answer_connect(fabric, qp, neighbour->found_ns != 0 && make_ready(&fabric->port, qp) == 0);
+    }
+}
+
+/* Sets `awaits_neighbour`, unless it can be connected now without waiting. */
+static int await_neighbour(struct verbs_fabric *fabric, struct verbs_qp *qp)
+{
+    struct verbs_neighbour *neighbour;
+    int result = ferry_verbs_neighbour_get(fabric, &qp->peer.path, &neighbour);
+
+    if (result < 0)
+        return result;
+    if (!ferry_verbs_neighbour_is_fresh(neighbour)) {
+        qp->awaits_neighbour = ferry_verbs_neighbour_look_up(fabric, neighbour);
+        if (qp->awaits_neighbour)
+            ferry_list_append(&neighbour->queue_pairs, &qp->link);
+        else
+            result = -ENOMEM;
+    }
+    ferry_verbs_neighbour_put(fabric, neighbour);
+    return result;
 }
 
 static bool path_is_legal(const struct ferry_fabric_limits *limits,
@@ -154,21 +183,22 @@ int ferry_verbs_qp_connect(struct ferry_fabric *base, struct ferry_qp *qp_base,
 {
     struct verbs_fabric *fabric = verbs_fabric_of(base);
     struct verbs_qp *qp = verbs_qp_of(qp_base);
-    struct ferry_verbs_peer peer;
-    int result =
-        ferry_verbs_address_read(&fabric->port, path->peer.bytes, sizeof(path->peer.bytes), &peer);
+    int result = ferry_verbs_address_read(&fabric->port, path->peer.bytes, sizeof(path->peer.bytes),
+                                          &qp->peer);
 
     if (result < 0)
         return result;
     if (!path_is_legal(&base->limits, path))
         return -EINVAL;
-    result = make_ready(&fabric->port, qp, &peer, path);
-    if (result < 0)
+    qp->path = *path;
+    if (fabric->port.ethernet)
+        result = await_neighbour(fabric, qp);
+    if (result < 0 || qp->awaits_neighbour)
         return result;
-    qp->connected_due = true;
-    ferry_list_append(&fabric->noticed, &qp->link);
-    ferry_wait_set_raise(&fabric->waits);
-    return 0;
+    result = make_ready(&fabric->port, qp);
+    if (result == 0)
+        answer_connect(fabric, qp, true);
+    return result;
 }
 
 static bool change_state(struct verbs_qp *qp, enum ibv_qp_state state)
@@ -178,19 +208,29 @@ static bool change_state(struct verbs_qp *qp, enum ibv_qp_state state)
     return ibv_modify_qp(qp->qp, &attributes, IBV_QP_STATE) == 0;
 }
 
-/* Draining waits for no marker and no last-request event, since drivers give neither in every
- * state. It goes: error state; poll until empty, which accounts for the shared receives that were
- * used; reset; poll until empty again, for drivers that leave completions behind. */
+void ferry_verbs_qp_drain(struct verbs_fabric *fabric, struct verbs_qp *qp)
+{
+    qp->deadline_ns = ferry_clock_ns() + STOPPING_NS;
+    ferry_list_append(qp->takes_receives ? &fabric->stopping : &fabric->flushing, &qp->link);
+}
+
+/* Draining goes: error state; wait until the adapter says that it has taken the last shared receive
+ * for this queue pair; poll until empty, which accounts for them all; reset, which would remove
+ * their completions; poll until empty again, for drivers that leave completions behind. */
 void ferry_verbs_qp_fail(struct ferry_fabric *base, struct ferry_qp *qp_base)
 {
     struct verbs_fabric *fabric = verbs_fabric_of(base);
     struct verbs_qp *qp = verbs_qp_of(qp_base);
 
-    if (qp->qp->state != IBV_QPS_RESET)
-        change_state(qp, IBV_QPS_ERR);
+    if (qp->awaits_neighbour)
+        ferry_list_remove(&qp->link);
+    qp->awaits_neighbour = false;
+    if (qp->qp->state != IBV_QPS_RESET && !change_state(qp, IBV_QPS_ERR))
+        qp->takes_receives = false;
     qp->failed = true;
     /* If it has notices to give, it moves on after them. */
-    ferry_list_append(&fabric->flushing, &qp->link);
+    if (!ferry_list_linked(&qp->link))
+        ferry_verbs_qp_drain(fabric, qp);
     ferry_wait_set_raise(&fabric->waits);
 }
 
@@ -199,18 +239,6 @@ void ferry_verbs_qp_stop(struct verbs_qp *qp)
     if (qp->qp->state != IBV_QPS_RESET && !change_state(qp, IBV_QPS_RESET) &&
         ibv_destroy_qp(qp->qp) == 0)
         qp->qp = NULL;
-}
-
-void ferry_verbs_qp_destroy(struct ferry_fabric *base, struct ferry_qp *qp_base)
-{
-    struct verbs_qp *qp = verbs_qp_of(qp_base);
-
-    (void)base;
-    ferry_list_remove(&qp->link);
-    /* On a lost device this can fail, and an event may still name the queue pair. */
-    if (qp->qp && ibv_destroy_qp(qp->qp) != 0)
-        qp->qp->qp_context = NULL;
-    free(qp);
 }
 
 /* Sets every field that a read or write on a reliable connection has. */

@@ -1,29 +1,12 @@
 /* The device, its queues, and memory. */
 #include "backends/verbs/verbs_fabric.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "backends/verbs/objects.h"
-#include "core/bytes.h"
-#include "os/locked_memory.h"
-
-enum {
-    /* Adapters refuse their own stated maximum once requests carry inline data. */
-    QUEUE_DEPTH_MAX = 8192,
-    INLINE_SIZE_MAX = 1024,
-    TRANSFER_SIZE_MAX = 1 << 30,
-};
-
-int ferry_verbs_pin_error(const char *what)
-{
-    /* A limit of zero gives EPERM, and a queue that cannot be mapped EAGAIN. */
-    if (errno != ENOMEM && errno != EPERM && errno != EAGAIN)
-        return verbs_error(-1);
-    ferry_locked_memory_warn(what);
-    return -ENOMEM;
-}
+#include "os/descriptors.h"
+#include "os/memory.h"
+#include "os/pinned.h"
 
 static void destroy_queues(struct verbs_fabric *fabric)
 {
@@ -32,8 +15,10 @@ static void destroy_queues(struct verbs_fabric *fabric)
         ibv_destroy_srq(fabric->srq);
     if (fabric->cq)
         ibv_destroy_cq(fabric->cq);
-    if (fabric->channel)
+    if (fabric->channel) {
+        ferry_descriptor_forget(fabric->channel->fd);
         ibv_destroy_comp_channel(fabric->channel);
+    }
     fabric->srq = NULL;
     fabric->cq = NULL;
     fabric->channel = NULL;
@@ -42,17 +27,19 @@ static void destroy_queues(struct verbs_fabric *fabric)
 static int create_queues(struct verbs_fabric *fabric, const struct ferry_fabric_queues *queues)
 {
     struct ibv_srq_init_attr shared = {.attr = {.max_wr = queues->receives, .max_sge = 1}};
+    int result;
 
     fabric->channel = ibv_create_comp_channel(fabric->port.context);
-    if (!fabric->channel)
-        return verbs_error(-1);
-    fabric->cq =
-        ibv_create_cq(fabric->port.context, (int)queues->completions, NULL, fabric->channel, 0);
+    result = fabric->channel ? ferry_descriptor_make_private(fabric->channel->fd) : verbs_error(-1);
+    if (result < 0)
+        return result;
+    fabric->cq = ibv_create_cq(fabric->port.context, (int)(queues->completions + VERBS_OWN_SENDS),
+                               NULL, fabric->channel, 0);
     if (!fabric->cq)
-        return ferry_verbs_pin_error("its completion queue");
+        return verbs_pin_error("its completion queue");
     fabric->srq = ibv_create_srq(fabric->pd, &shared);
     if (!fabric->srq)
-        return ferry_verbs_pin_error("its shared receive queue");
+        return verbs_pin_error("its shared receive queue");
     return ferry_verbs_datagrams_start(fabric, queues->datagram_depth);
 }
 
@@ -66,9 +53,11 @@ static int start(struct ferry_fabric *base, const struct ferry_fabric_queues *qu
         queues->receives > base->limits.receives ||
         queues->datagram_depth > base->limits.datagram_depth)
         return -EINVAL;
+    ferry_forks_hold();
     result = create_queues(fabric, queues);
     if (result == 0)
         result = ferry_verbs_events_start(fabric);
+    ferry_forks_release();
     if (result < 0) {
         destroy_queues(fabric);
         return result;
@@ -83,39 +72,17 @@ static void stop(struct ferry_fabric *base)
 {
     struct verbs_fabric *fabric = verbs_fabric_of(base);
 
-    ferry_wait_set_close(&fabric->waits);
+    ferry_verbs_events_stop(fabric);
+    (void)ferry_verbs_time_wait_end(fabric);
     destroy_queues(fabric);
     base->descriptor = -1;
-}
-
-static int domain_create(struct ferry_fabric *base, struct ferry_domain **created)
-{
-    struct verbs_fabric *fabric = verbs_fabric_of(base);
-    struct verbs_domain *domain = calloc(1, sizeof(*domain));
-
-    if (!domain)
-        return -ENOMEM;
-    domain->pd = ibv_alloc_pd(fabric->port.context);
-    if (!domain->pd) {
-        free(domain);
-        return -ENOMEM;
-    }
-    domain->base.number = ++fabric->domains_made;
-    *created = &domain->base;
-    return 0;
-}
-
-static void domain_destroy(struct ferry_fabric *base, struct ferry_domain *domain)
-{
-    (void)base;
-    ibv_dealloc_pd(verbs_pd_of(domain));
-    free(FERRY_CONTAINER(domain, struct verbs_domain, base));
 }
 
 static int memory_register(struct ferry_fabric *base, struct ferry_domain *domain, uint8_t *first,
                            uint64_t length, uint32_t access, struct ferry_memory **registered)
 {
-    struct ibv_pd *pd = domain ? verbs_pd_of(domain) : verbs_fabric_of(base)->pd;
+    struct verbs_fabric *fabric = verbs_fabric_of(base);
+    struct ibv_pd *pd = domain ? verbs_domain_of(domain)->pd : fabric->pd;
     struct verbs_memory *memory = calloc(1, sizeof(*memory));
     const int rights = (access & FERRY_MEMORY_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0) |
                        (access & FERRY_MEMORY_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
@@ -123,10 +90,11 @@ static int memory_register(struct ferry_fabric *base, struct ferry_domain *domai
 
     if (!memory)
         return -ENOMEM;
-    /* The parentheses avoid a macro that would need a recent library. */
-    memory->mr = (ibv_reg_mr)(pd, first, length, rights);
+    memory->mr = verbs_pin(fabric, pd, first, length, rights);
+    if (!memory->mr && errno == ENOMEM && ferry_verbs_time_wait_end(fabric))
+        memory->mr = verbs_pin(fabric, pd, first, length, rights);
     if (!memory->mr) {
-        const int result = ferry_verbs_pin_error("a region");
+        const int result = verbs_pin_error("a region");
 
         free(memory);
         return result;
@@ -153,6 +121,9 @@ static void close_fabric(struct ferry_fabric *base)
 
     if (fabric->pd)
         ibv_dealloc_pd(fabric->pd);
+    ferry_hash_free(&fabric->neighbours, &ferry_system_allocator);
+    ferry_descriptor_forget(fabric->port.context->cmd_fd);
+    ferry_descriptor_forget(fabric->port.context->async_fd);
     ibv_close_device(fabric->port.context);
     free(fabric);
 }
@@ -160,8 +131,8 @@ static void close_fabric(struct ferry_fabric *base)
 static const struct ferry_fabric_ops verbs_ops = {
     .start = start,
     .stop = stop,
-    .domain_create = domain_create,
-    .domain_destroy = domain_destroy,
+    .domain_create = ferry_verbs_domain_create,
+    .domain_destroy = ferry_verbs_domain_destroy,
     .memory_register = memory_register,
     .memory_deregister = memory_deregister,
     .qp_create = ferry_verbs_qp_create,
@@ -179,54 +150,22 @@ static const struct ferry_fabric_ops verbs_ops = {
     .close = close_fabric,
 };
 
-static struct ferry_fabric_limits limits_of(const struct ferry_verbs_port *port,
-                                            uint32_t inline_size)
+/* A child that held the device would keep this process's queue pairs answering after its death. */
+static int open_port(const struct ferry_verbs_options *options, struct ferry_verbs_port *port,
+                     struct ferry_error *error)
 {
-    const struct ibv_device_attr *device = &port->device;
-    const uint32_t depth = ferry_min32((uint32_t)device->max_qp_wr, QUEUE_DEPTH_MAX);
-    const uint32_t reads =
-        ferry_min32((uint32_t)device->max_qp_rd_atom, (uint32_t)device->max_qp_init_rd_atom);
-    const uint32_t mtu = UINT32_C(128) << port->attributes.active_mtu;
-    const struct ferry_fabric_limits limits = {
-        .send_depth = depth,
-        .inline_size = ferry_min32(inline_size, mtu),
-        .reads = ferry_min32(reads, UINT8_MAX),
-        .receives = (uint32_t)device->max_srq_wr,
-        .completions = (uint32_t)device->max_cqe,
-        .transfer_size = ferry_min32(port->attributes.max_msg_sz, TRANSFER_SIZE_MAX),
-        .mtu = mtu,
-        .datagram_size = ferry_min32(mtu, FERRY_DATAGRAM_SIZE_MAX - VERBS_ROUTE_HEADER_SIZE),
-        .datagram_header = VERBS_ROUTE_HEADER_SIZE,
-        .datagram_depth = depth,
-    };
-
-    return limits;
-}
-
-static int measure(struct verbs_fabric *fabric, uint32_t inline_size, struct ferry_error *error)
-{
-    const char *name = fabric->base.device;
-    const uint64_t limit = ferry_locked_memory_limit();
     int result;
 
-    if (fabric->port.device.max_srq == 0 || fabric->port.device.max_qp_rd_atom == 0)
-        return ferry_fail(error, -ENODEV,
-                          "%s lacks shared receive queues or RDMA reads: set device to another",
-                          name);
-    fabric->pd = ibv_alloc_pd(fabric->port.context);
-    result = fabric->pd
-                 ? ferry_verbs_probe_inline_size(fabric, ferry_min32(inline_size, INLINE_SIZE_MAX))
-                 : verbs_error(-1);
-    if (result == -ENOMEM && limit != UINT64_MAX)
-        return ferry_fail(error, result,
-                          "%s cannot pin a queue, and the locked-memory limit is %" PRIu64
-                          " KiB: " FERRY_LOCKED_MEMORY_REMEDY,
-                          name, limit / 1024);
-    if (result < 0)
-        return ferry_fail(error, -ENODEV, "%s cannot make a queue pair: %s: see the kernel's log",
-                          name, strerror(-result));
-    fabric->base.limits = limits_of(&fabric->port, (uint32_t)result);
-    return 0;
+    ferry_forks_hold();
+    result = ferry_verbs_port_open(options, port, error);
+    if (result == 0 && (ferry_device_make_private(port->context->cmd_fd) < 0 ||
+                        ferry_descriptor_make_private(port->context->async_fd) < 0)) {
+        ferry_descriptor_forget(port->context->cmd_fd);
+        ibv_close_device(port->context);
+        result = ferry_fail(error, -ENOMEM, "out of memory");
+    }
+    ferry_forks_release();
+    return result;
 }
 
 int ferry_verbs_open(const struct ferry_verbs_options *options, struct ferry_fabric **fabric,
@@ -237,7 +176,12 @@ int ferry_verbs_open(const struct ferry_verbs_options *options, struct ferry_fab
 
     if (!opened)
         return ferry_fail(error, -ENOMEM, "out of memory");
-    result = ferry_verbs_port_open(options, &opened->port, error);
+    /* This guards the driver's own queues. It fails only if the program has used verbs without it.
+     */
+    opened->fork_guarded = ferry_fork_moves_pinned_pages() && ibv_fork_init() == 0;
+    ferry_list_init(&opened->released);
+    ferry_list_init(&opened->time_wait);
+    result = open_port(options, &opened->port, error);
     if (result < 0) {
         free(opened);
         return result;
@@ -247,7 +191,7 @@ int ferry_verbs_open(const struct ferry_verbs_options *options, struct ferry_fab
     opened->base.name = "verbs";
     opened->base.device = ibv_get_device_name(opened->port.context->device);
     opened->packet_numbers.state = ferry_random_fresh();
-    result = measure(opened, options->inline_size, error);
+    result = ferry_verbs_measure(opened, options->inline_size, error);
     if (result < 0) {
         close_fabric(&opened->base);
         return result;

@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#include "core/assert.h"
+#include "os/clock.h"
+#include "util/assert.h"
 
 const char *const ferry_bench_test_names[] = {"latency", "bandwidth", NULL};
 const char *const ferry_bench_op_names[] = {"write", "write_imm", "send", "read", "atomic", NULL};
@@ -40,4 +41,9 @@ struct ferry_bench_latency ferry_bench_summarise(uint64_t *samples_ns, uint64_t 
         .p999_ns = scale * percentile(samples_ns, count, 999),
         .max_ns = scale * (double)samples_ns[count - 1],
     };
+}
+
+double ferry_bench_ops_per_s(const struct ferry_bench_row *row)
+{
+    return (double)row->iterations * (double)FERRY_SECOND / (double)row->elapsed_ns;
 }

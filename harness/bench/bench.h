@@ -32,6 +32,7 @@ struct ferry_bench_plan {
     enum ferry_op op; /* Up to FERRY_OP_FETCH_ADD. */
     struct ferry_bench_route route;
     uint32_t window;     /* Operations in flight; 1 for latency. */
+    bool spread;         /* Each of them has a buffer of its own at the target. */
     uint32_t iterations; /* Of each size; 0 goes on for `duration_ns`. */
     uint64_t duration_ns;
     uint32_t size_count;
@@ -69,10 +70,31 @@ extern const char *const ferry_bench_role_names[];
 struct ferry_bench_latency ferry_bench_summarise(uint64_t *samples_ns, uint64_t count,
                                                  double scale);
 
+double ferry_bench_ops_per_s(const struct ferry_bench_row *row);
+
 /* Carries out `table->plan` on a real fabric and fills in the rest. It forks the ranks, which use
  * libferry, and the proxies, which run ferryd's loop; they die with the caller, who has one thread.
  * A failed operation or a wrong byte is FERRY_EXIT_FINDING. */
 enum ferry_exit ferry_bench_processes(const struct ferry_settings *settings,
                                       struct ferry_bench_table *table, struct ferry_error *error);
+
+/* The processes of one node, of a benchmark between two. Plain data. */
+struct ferry_bench_half {
+    bool is_target;
+    uint64_t job_key;
+    struct ferry_address target; /* The target's half fills it in, for the source's. */
+};
+
+/* Embed this in a struct of your own. */
+struct ferry_bench_listener {
+    void (*listening)(struct ferry_bench_listener *listener);
+};
+
+/* As above. The source's half fills in the table. The target's calls the listener once it has its
+ * address, and returns only if it fails: its proxy must outlast the source, so kill it then. */
+enum ferry_exit ferry_bench_half_run(const struct ferry_settings *settings,
+                                     struct ferry_bench_half *half,
+                                     struct ferry_bench_listener *listener,
+                                     struct ferry_bench_table *table, struct ferry_error *error);
 
 #endif

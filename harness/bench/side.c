@@ -5,31 +5,62 @@
 #include <string.h>
 
 enum {
+    SERVICE = 1,
+    ATTEND_INTERVAL_MS = 5,
     EVENTS_MAX = 32,
     BOX_ALIGNMENT = 4096,
     SELFISH_POLLS = 256, /* After so many, the peer may be waiting for this core. */
 };
 
-int bench_side_open(struct bench_side *side, const struct ferry_options *options)
+static int checked(struct bench_side *side, int status, const char *call)
+{
+    return status < 0 ? ferry_fail(side->error, status, "%s: %s", call, strerror(-status)) : 0;
+}
+
+static int open_context(struct bench_side *side, const struct ferry_settings *settings,
+                        struct ferry_options options)
+{
+    const char *lines[FERRY_SETTINGS_MAX + 1] = {NULL};
+    struct ferry_text text = {0};
+    char *rest = NULL;
+
+    ferry_settings_write(settings, &text);
+    for (size_t i = 0; !text.failed && i < FERRY_SETTINGS_MAX; i++)
+        lines[i] = strtok_r(i ? NULL : text.bytes, "\n", &rest);
+    options.settings = lines;
+    const int status = text.failed ? -ENOMEM : ferry_open(&options, &side->context);
+    if (status)
+        ferry_fail(side->error, status, "%s", text.failed ? "out of memory" : ferry_last_error());
+    ferry_text_free(&text);
+    return status;
+}
+
+int bench_side_open(struct bench_side *side, const struct ferry_settings *settings,
+                    struct ferry_options options)
 {
     const struct ferry_bench_plan *plan = side->plan;
     const size_t largest = plan->sizes[plan->size_count - 1];
     struct ferry_capabilities capabilities;
 
     side->box_size = (largest + BOX_ALIGNMENT - 1) / BOX_ALIGNMENT * BOX_ALIGNMENT;
-    side->inbox = ferry_alloc(2 * side->box_size);
+    side->region_size = (bench_box_count(plan) + 1) * side->box_size;
+    side->inbox = ferry_alloc(side->region_size);
     if (!side->inbox)
-        return ferry_fail(side->error, -ENOMEM, "no memory for two buffers of %zu bytes", largest);
-    side->outbox = side->inbox + side->box_size;
+        return ferry_fail(side->error, -ENOMEM, "no memory for buffers of %zu bytes", largest);
+    side->outbox = side->inbox + side->region_size - side->box_size;
 
-    int status = ferry_open(options, &side->context);
+    int status = open_context(side, settings, options);
+    /* Before registering, so that the proxy knows of it by the time the peer does. */
     if (!status)
-        status = ferry_register(side->context, side->inbox, 2 * side->box_size, FERRY_ACCESS_ALL,
-                                &side->region);
+        status = checked(side, ferry_listen(side->context, SERVICE), "ferry_listen");
+    if (status)
+        return status;
+    status = ferry_register(side->context, side->inbox, side->region_size, FERRY_ACCESS_ALL,
+                            &side->region);
     if (status)
         return ferry_fail(side->error, status, "%s", ferry_last_error());
     ferry_query(side->context, &capabilities);
-    if (capabilities.role != options->role)
+    if (capabilities.role != options.role)
         return ferry_fail(side->error, -ENODEV, "a near rank needs an adapter of its own");
     return 0;
 }
@@ -37,12 +68,7 @@ int bench_side_open(struct bench_side *side, const struct ferry_options *options
 void bench_side_close(struct bench_side *side)
 {
     (void)ferry_close(side->context);
-    ferry_free(side->inbox, 2 * side->box_size);
-}
-
-static int checked(struct bench_side *side, int status, const char *call)
-{
-    return status < 0 ? ferry_fail(side->error, status, "%s: %s", call, strerror(-status)) : 0;
+    ferry_free(side->inbox, side->region_size);
 }
 
 static int post_receive(struct bench_side *side)
@@ -72,6 +98,8 @@ int bench_side_post(struct bench_side *side, enum ferry_op op, uint32_t size, ui
                               .buffer_count = op <= FERRY_OP_READ,
                               .operand = 1};
 
+    if (side->plan->spread && work.buffer_count)
+        work.offset = side->posted % side->plan->window * side->box_size;
     return post(side, &work);
 }
 
@@ -95,6 +123,7 @@ static int count_completion(struct bench_side *side, const struct ferry_event *e
         return post_receive(side);
     }
     side->completed = event->id;
+    side->bytes += event->length;
     side->old_value = event->value;
     return 0;
 }
@@ -157,7 +186,11 @@ int bench_side_wait(struct bench_side *side)
 
     if (side->ended)
         return ferry_fail(side->error, -EIO, "the peer left early");
-    return count_events(side, events, ferry_wait(side->context, events, EVENTS_MAX, -1));
+    const int count =
+        ferry_wait(side->context, events, EVENTS_MAX, side->attend ? ATTEND_INTERVAL_MS : -1);
+    const int status = count_events(side, events, count);
+
+    return status || !side->attend ? status : side->attend(side, count > 0);
 }
 
 int bench_side_await(struct bench_side *side, const uint64_t *counter, uint64_t value)
@@ -195,13 +228,23 @@ int bench_side_connect(struct bench_side *side, const struct ferry_address *peer
 
     ferry_region_key(side->region, &key);
     if (peer)
-        status = checked(side,
-                         ferry_connect(side->context, peer, BENCH_SERVICE, &key, sizeof(key), 0,
-                                       &side->connection),
-                         "ferry_connect");
+        status = checked(
+            side,
+            ferry_connect(side->context, peer, SERVICE, &key, sizeof(key), 0, &side->connection),
+            "ferry_connect");
     while (!status && !side->connected)
         status = bench_side_wait(side);
     for (uint32_t i = 0; !status && side->plan->op == FERRY_OP_SEND && i < side->plan->window; i++)
         status = post_receive(side);
+    return status;
+}
+
+int bench_side_leave(struct bench_side *side)
+{
+    int status = 0;
+
+    ferry_disconnect(side->context, side->connection);
+    while (!status && !side->ended)
+        status = bench_side_wait(side);
     return status;
 }

@@ -4,22 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/bytes.h"
 #include "harness/bench/side.h"
 #include "os/clock.h"
 #include "os/memory.h"
+#include "util/bytes.h"
 
 enum {
     WARM_UP_ITERATIONS = 16,
     /* As in perftest, small operations share a completion and large ones do not. */
     SMALL_SIZE_MAX = 8192,
     SMALL_PER_COMPLETION = 16,
-};
-
-/* Whichever comes first ends a row. */
-struct extent {
-    uint64_t iterations;
-    uint64_t duration_ns;
 };
 
 static int drain(struct bench_side *side)
@@ -51,7 +45,7 @@ static int exchange(struct bench_side *side, uint32_t size)
     return status ? status : drain(side);
 }
 
-static int measure_latency(struct bench_side *side, struct extent extent,
+static int measure_latency(struct bench_side *side, struct bench_extent extent,
                            struct ferry_bench_row *row)
 {
     uint64_t *samples = NULL;
@@ -73,7 +67,7 @@ static int measure_latency(struct bench_side *side, struct extent extent,
         samples[count] = ferry_clock_ns() - started_ns;
         row->elapsed_ns += samples[count++];
     } while (!status && count < extent.iterations && count < FERRY_BENCH_ITERATIONS_MAX &&
-             row->elapsed_ns < extent.duration_ns);
+             (row->elapsed_ns < extent.duration_ns || count < extent.least_samples));
     row->iterations = count;
     row->latency = ferry_bench_summarise(samples, count, bench_is_ping_pong(side->plan) ? 0.5 : 1);
     free(samples);
@@ -93,7 +87,7 @@ static int post_batch(struct bench_side *side, uint32_t size, uint64_t count)
     return status;
 }
 
-static int measure_bandwidth(struct bench_side *side, struct extent extent,
+static int measure_bandwidth(struct bench_side *side, struct bench_extent extent,
                              struct ferry_bench_row *row)
 {
     const uint64_t started_ns = ferry_clock_ns();
@@ -151,31 +145,30 @@ static int verify(struct bench_side *side, uint32_t size, uint64_t operations)
     if (op == FERRY_OP_FETCH_ADD) {
         status = post_and_drain(side, op, size);
         if (!status && side->old_value != operations)
-            return ferry_fail(side->error, -EIO, "%" PRIu64 " atomics added up to %" PRIu64,
+            return ferry_fail(side->error, -EBADMSG, "%" PRIu64 " atomics added up to %" PRIu64,
                               operations, side->old_value);
         return status;
     }
-    if (op != FERRY_OP_READ) {
-        memset(side->inbox, 0, size);
-        status = post_and_drain(side, FERRY_OP_READ, size);
+    for (uint32_t box = 0; !status && box < bench_box_count(side->plan); box++) {
+        if (op != FERRY_OP_READ) {
+            memset(side->inbox, 0, size);
+            status = post_and_drain(side, FERRY_OP_READ, size);
+        }
+        if (!status && memcmp(side->inbox, side->outbox, size) != 0)
+            return ferry_fail(side->error, -EBADMSG, "wrong bytes arrived, at size %u", size);
     }
-    if (!status && memcmp(side->inbox, side->outbox, size) != 0)
-        return ferry_fail(side->error, -EIO, "wrong bytes arrived, at size %u", size);
     return status;
 }
 
-static int measure(struct bench_side *side, struct extent extent, struct ferry_bench_row *row)
+static int measure(struct bench_side *side, struct bench_extent extent, struct ferry_bench_row *row)
 {
     return side->plan->test == FERRY_BENCH_LATENCY ? measure_latency(side, extent, row)
                                                    : measure_bandwidth(side, extent, row);
 }
 
-static int run_row(struct bench_side *side, struct ferry_bench_row *row)
+int bench_run_row(struct bench_side *side, struct bench_extent timed, struct ferry_bench_row *row)
 {
-    const struct ferry_bench_plan *plan = side->plan;
-    const struct extent warm_up = {WARM_UP_ITERATIONS, plan->duration_ns};
-    const struct extent timed = {plan->iterations ? plan->iterations : UINT64_MAX,
-                                 plan->iterations ? UINT64_MAX : plan->duration_ns};
+    const struct bench_extent warm_up = {0, WARM_UP_ITERATIONS, side->plan->duration_ns};
     struct ferry_bench_row discarded = *row;
 
     int status = prepare(side, row->size);
@@ -188,15 +181,14 @@ static int run_row(struct bench_side *side, struct ferry_bench_row *row)
 
 int bench_run_source(struct bench_side *side, struct ferry_bench_row *rows)
 {
+    const struct ferry_bench_plan *plan = side->plan;
+    const struct bench_extent timed = {0, plan->iterations ? plan->iterations : UINT64_MAX,
+                                       plan->iterations ? UINT64_MAX : plan->duration_ns};
     int status = 0;
 
-    for (uint32_t i = 0; !status && i < side->plan->size_count; i++) {
-        rows[i] = (struct ferry_bench_row){.size = side->plan->sizes[i]};
-        status = run_row(side, &rows[i]);
+    for (uint32_t i = 0; !status && i < plan->size_count; i++) {
+        rows[i] = (struct ferry_bench_row){.size = plan->sizes[i]};
+        status = bench_run_row(side, timed, &rows[i]);
     }
-    if (!status)
-        ferry_disconnect(side->context, side->connection);
-    while (!status && !side->ended)
-        status = bench_side_wait(side);
-    return status;
+    return status ? status : bench_side_leave(side);
 }

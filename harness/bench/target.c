@@ -19,19 +19,19 @@ int bench_run_target(struct bench_side *side)
 {
     const bool answers = bench_is_ping_pong(side->plan);
     const bool watches = answers && side->plan->op == FERRY_OP_WRITE;
-    uint64_t announcements = 0;
-    uint64_t arrivals = 0;
     uint8_t last = 0;
-    int status = 0;
+    int status = make_room(side);
 
     while (!status && !side->ended) {
-        if (announcements < side->announcements) {
-            announcements++;
+        if (side->echoed < side->announcements) {
+            if (side->size == BENCH_SWAP)
+                return 0;
+            side->echoed++;
             last = 0;
             memset(side->inbox, 0, side->size);
             status = bench_side_announce(side, side->size);
-        } else if (answers && arrivals < side->arrivals) {
-            arrivals++;
+        } else if (answers && side->answered < side->arrivals) {
+            side->answered++;
             status = bench_side_post(side, side->plan->op, side->size, 0);
         } else if (watches && side->size && side->inbox[side->size - 1] != last) {
             last = side->inbox[side->size - 1];
@@ -46,4 +46,12 @@ int bench_run_target(struct bench_side *side)
             status = make_room(side);
     }
     return status;
+}
+
+int bench_swap(struct bench_side *side)
+{
+    /* All that has come so far were answers. */
+    side->echoed = side->announcements;
+    side->answered = side->arrivals;
+    return bench_side_announce(side, BENCH_SWAP);
 }

@@ -1,4 +1,4 @@
-/* The conformance suite of core/bus.h. Every bus passes it, the simulated one included.
+/* The conformance suite of core/api/bus.h. Every bus passes it, the simulated one included.
  *
  * Each case opens a proxy's bus and one or two ranks' through a rig, drives all from one thread,
  * and closes them. Only the proxy's side starts transfers. */
@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "core/bus.h"
+#include "core/api/bus.h"
 #include "harness/conformance/suite.h"
 #include "os/error.h"
 

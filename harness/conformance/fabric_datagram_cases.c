@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <string.h>
 
-#include "core/bytes.h"
 #include "harness/conformance/fabric_fixture.h"
+#include "util/bytes.h"
 
 #define RECEIVE_ID UINT64_C(0xfedcba9876543210)
 
@@ -157,6 +157,8 @@ static void a_datagram_that_finds_no_receive_is_dropped(struct ferry_trial *tria
     const struct ferry_route *route = route_to(&fixture->near, &fixture->far);
     const struct fabric_region *source = packet_buffer(&fixture->near);
 
+    /* The first datagram on a route may be reported while it still waits for the peer's address. */
+    require_delivery(&fixture->near, route, &fixture->far, 5);
     post_send(&fixture->near, route, 1, source->bytes, 10, source->memory);
     await_sent(&fixture->near, 1);
     fabric_require_silence(&fixture->far);

@@ -15,6 +15,7 @@ enum {
     FABRIC_OBJECTS_MAX = 64, /* Of each kind, on one side. */
     FABRIC_EVENTS_MAX = 512, /* Logged and not yet taken. */
     FABRIC_BLANK = 0xee,     /* What a new region and its margins hold. No pattern has it. */
+    FABRIC_POISON = 0xff,    /* Neither blank nor in any pattern. */
     FABRIC_ALL_RIGHTS =
         FERRY_MEMORY_LOCAL_WRITE | FERRY_MEMORY_REMOTE_READ | FERRY_MEMORY_REMOTE_WRITE,
 };
@@ -79,6 +80,7 @@ static inline struct fabric_fixture *fabric_fixture_of(struct ferry_trial *trial
 extern const struct ferry_case ferry_fabric_connection_cases[];
 extern const struct ferry_case ferry_fabric_transfer_cases[];
 extern const struct ferry_case ferry_fabric_protection_cases[];
+extern const struct ferry_case ferry_fabric_failure_cases[];
 extern const struct ferry_case ferry_fabric_datagram_cases[];
 
 void fabric_set_up(struct ferry_trial *trial);
@@ -122,6 +124,7 @@ void fabric_blank(struct fabric_region *region);
 void fabric_require_only(const struct fabric_region *region, uint32_t offset,
                          const uint8_t *expected, uint32_t length);
 void fabric_require_blank(const struct fabric_region *region);
+void fabric_await_first_bytes(const struct fabric_region *region);
 
 /* Queue pairs. */
 struct fabric_end *fabric_end_in(struct fabric_side *side, struct ferry_domain *domain);

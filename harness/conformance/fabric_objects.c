@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/bytes.h"
 #include "harness/conformance/fabric_fixture.h"
 #include "os/clock.h"
 #include "os/random.h"
+#include "util/bytes.h"
 
 enum {
     READS = 4,
@@ -86,6 +86,20 @@ void fabric_require_only(const struct fabric_region *region, uint32_t offset,
 void fabric_require_blank(const struct fabric_region *region)
 {
     fabric_require_only(region, 0, NULL, 0);
+}
+
+/* Bytes land in any order, so this looks at a sample of them. */
+void fabric_await_first_bytes(const struct fabric_region *region)
+{
+    struct fabric_fixture *fixture = region->side->fixture;
+    const uint64_t deadline = fabric_deadline(fixture);
+
+    for (;;) {
+        for (uint32_t at = 0; at < region->size; at += region->size / 16)
+            if (((const volatile uint8_t *)region->bytes)[at] != FABRIC_BLANK)
+                return;
+        fabric_step(fixture, deadline, "the first bytes of a transfer");
+    }
 }
 
 struct fabric_end *fabric_end_in(struct fabric_side *side, struct ferry_domain *domain)

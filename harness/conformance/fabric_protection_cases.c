@@ -4,8 +4,7 @@
 #include "harness/conformance/fabric_fixture.h"
 
 enum {
-    SIZE = 256,
-    POISON = 0xff, /* Neither blank nor in any pattern. */
+    SIZE = 256
 };
 
 /* A request to spoil, with a region that holds a pattern at its source and a blank one. */
@@ -134,6 +133,29 @@ static void the_least_rights_suffice(struct ferry_trial *trial)
     fabric_require_only(buffer, 0, readable->bytes, SIZE);
 }
 
+static void memory_that_outlives_queue_pairs_mixes_with_other_memory(struct ferry_trial *trial)
+{
+    struct fabric_fixture *fixture = fabric_fixture_of(trial);
+    const struct fabric_link link = fabric_link(fixture);
+    struct attempt attempts[8];
+    struct ferry_wr wrs[8];
+
+    for (uint32_t id = 0; id < 8; id++) {
+        attempts[id] = prepare(trial, directions[id / 4], 0,
+                               FABRIC_ALL_RIGHTS | (id % 4 == 2 ? FERRY_MEMORY_OUTLIVES_QPS : 0));
+        wrs[id] = attempts[id].wr;
+        wrs[id].id = id;
+    }
+    fabric_post_all(link.near, wrs, 8);
+    for (uint32_t id = 0; id < 8; id++) {
+        fabric_await_success(link.near, id);
+        fabric_require_only(attempts[id].remote, 0, attempts[id].local->bytes, SIZE);
+        if (id % 4 != 2)
+            fabric_deregister(attempts[id].remote);
+    }
+    fabric_require_working(link);
+}
+
 static void an_unsignalled_failure_does_not_go_unnoticed(struct ferry_trial *trial)
 {
     struct fabric_fixture *fixture = fabric_fixture_of(trial);
@@ -152,20 +174,6 @@ static void an_unsignalled_failure_does_not_go_unnoticed(struct ferry_trial *tri
     FERRY_REQUIRE(trial, event.kind == FERRY_FABRIC_QP_BROKEN || event.status != FERRY_FABRIC_OK);
 }
 
-/* Bytes land in any order, so this looks at a sample of them. */
-static void await_first_bytes(const struct fabric_region *region)
-{
-    struct fabric_fixture *fixture = region->side->fixture;
-    const uint64_t deadline = fabric_deadline(fixture);
-
-    for (;;) {
-        for (uint32_t at = 0; at < region->size; at += region->size / 16)
-            if (((const volatile uint8_t *)region->bytes)[at] != FABRIC_BLANK)
-                return;
-        fabric_step(fixture, deadline, "the first bytes of a transfer");
-    }
-}
-
 static void deregistration_stops_a_write_that_has_begun(struct ferry_trial *trial)
 {
     struct fabric_fixture *fixture = fabric_fixture_of(trial);
@@ -177,7 +185,7 @@ static void deregistration_stops_a_write_that_has_begun(struct ferry_trial *tria
 
     fabric_expect_misuse(fixture);
     fabric_post(link.near, fabric_wr(FERRY_WR_WRITE, 1, source, target, 0, size));
-    await_first_bytes(target);
+    fabric_await_first_bytes(target);
     fabric_deregister(target);
     fabric_blank(target);
     fabric_await_work(link.near, 1);
@@ -195,11 +203,11 @@ static void deregistration_stops_a_read_that_has_begun(struct ferry_trial *trial
 
     fabric_expect_misuse(fixture);
     fabric_post(link.near, fabric_wr(FERRY_WR_READ, 1, buffer, source, 0, size));
-    await_first_bytes(buffer);
+    fabric_await_first_bytes(buffer);
     fabric_deregister(source);
-    memset(source->bytes, POISON, size);
+    memset(source->bytes, FABRIC_POISON, size);
     fabric_await_work(link.near, 1);
-    FERRY_REQUIRE(trial, memchr(buffer->bytes, POISON, size) == NULL);
+    FERRY_REQUIRE(trial, memchr(buffer->bytes, FABRIC_POISON, size) == NULL);
 }
 
 static void deregistration_spares_transfers_to_other_regions(struct ferry_trial *trial)
@@ -229,6 +237,26 @@ static void deregistration_spares_transfers_to_other_regions(struct ferry_trial 
     fabric_require_silence(&fixture->far);
 }
 
+/* Whatever the reader may send to say that it has finished is behind a long write. */
+static void deregistration_after_a_read_spares_its_queue_pair(struct ferry_trial *trial)
+{
+    struct fabric_fixture *fixture = fabric_fixture_of(trial);
+    const struct fabric_link link = fabric_link(fixture);
+    const uint32_t size = fabric_long_transfer(fixture);
+    const struct fabric_region *source = fabric_fill(fabric_region(&fixture->near, size), 1);
+    const struct fabric_region *target = fabric_region(&fixture->far, size);
+    const struct attempt finished = prepare(trial, FERRY_WR_READ, 0, FABRIC_ALL_RIGHTS);
+
+    fabric_post(link.near, finished.wr);
+    for (uint32_t id = 2; id <= 4; id++)
+        fabric_post(link.near, fabric_wr(FERRY_WR_WRITE, id, source, target, 0, size));
+    fabric_await_success(link.near, 1);
+    fabric_deregister(finished.remote);
+    for (uint32_t id = 2; id <= 4; id++)
+        fabric_await_success(link.near, id);
+    fabric_require_only(target, 0, source->bytes, size);
+}
+
 const struct ferry_case ferry_fabric_protection_cases[] = {
     FERRY_CASE(a_wrong_key_is_refused),
     FERRY_CASE(a_range_one_byte_outside_its_region_is_refused),
@@ -236,9 +264,11 @@ const struct ferry_case ferry_fabric_protection_cases[] = {
     FERRY_CASE(a_key_of_another_domain_is_refused),
     FERRY_CASE(a_deregistered_key_is_refused),
     FERRY_CASE(the_least_rights_suffice),
+    FERRY_CASE(memory_that_outlives_queue_pairs_mixes_with_other_memory),
     FERRY_CASE(an_unsignalled_failure_does_not_go_unnoticed),
     FERRY_CASE(deregistration_stops_a_write_that_has_begun),
     FERRY_CASE(deregistration_stops_a_read_that_has_begun),
     FERRY_CASE(deregistration_spares_transfers_to_other_regions),
+    FERRY_CASE(deregistration_after_a_read_spares_its_queue_pair),
     {NULL, NULL},
 };

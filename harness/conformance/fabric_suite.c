@@ -11,10 +11,8 @@
 #include "os/text.h"
 
 static const struct ferry_case *const tables[] = {
-    ferry_fabric_connection_cases,
-    ferry_fabric_transfer_cases,
-    ferry_fabric_protection_cases,
-    ferry_fabric_datagram_cases,
+    ferry_fabric_connection_cases, ferry_fabric_transfer_cases, ferry_fabric_protection_cases,
+    ferry_fabric_failure_cases,    ferry_fabric_datagram_cases,
 };
 
 /* NULL past the last. */
@@ -41,11 +39,12 @@ const char *ferry_fabric_suite_name(size_t index)
     return case_at(index)->name;
 }
 
-static void run_once(const struct ferry_case *row, struct ferry_fabric_rig *rig, bool sleeps,
-                     struct ferry_case_result *result)
+void ferry_fabric_case_run(const struct ferry_case *row, struct ferry_fabric_rig *rig, bool sleeps,
+                           struct ferry_case_result *result)
 {
     struct fabric_fixture *fixture = calloc(1, sizeof(*fixture));
 
+    memset(result, 0, sizeof(*result));
     if (!fixture) {
         result->verdict = FERRY_CASE_FAILED;
         ferry_string_copy(result->message, sizeof(result->message), "out of memory");
@@ -65,11 +64,10 @@ void ferry_fabric_suite_run(size_t index, struct ferry_fabric_rig *rig,
 {
     size_t used;
 
-    memset(result, 0, sizeof(*result));
-    run_once(case_at(index), rig, false, result);
+    ferry_fabric_case_run(case_at(index), rig, false, result);
     if (result->verdict != FERRY_CASE_PASSED)
         return;
-    run_once(case_at(index), rig, true, result);
+    ferry_fabric_case_run(case_at(index), rig, true, result);
     used = strlen(result->message);
     if (result->verdict == FERRY_CASE_FAILED)
         ferry_string_copy(result->message + used, sizeof(result->message) - used,
@@ -106,6 +104,8 @@ static bool real_raised(struct ferry_fabric_rig *rig, struct ferry_fabric *fabri
 
 void ferry_fabric_rig_use_real_time(struct ferry_fabric_rig *rig)
 {
+    /* The cases use bad keys on purpose, which under `ferry exec` would be a finding. */
+    setenv("FERRY_EXEC_ALLOW", "bad remote key", 0);
     rig->now_ns = real_now_ns;
     rig->pause = real_pause;
     rig->raised = real_raised;

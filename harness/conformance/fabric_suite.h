@@ -1,4 +1,4 @@
-/* The conformance suite of core/fabric.h. Every fabric passes it, the simulated one included.
+/* The conformance suite of core/api/fabric.h. Every fabric passes it, the simulated one included.
  *
  * Each case opens two fabrics through a rig, drives both from one thread, and closes them. It does
  * so twice: polling all the time, and then only when an armed descriptor is raised. Buffers come
@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "core/fabric.h"
+#include "core/api/fabric.h"
 #include "harness/conformance/suite.h"
 #include "os/error.h"
 
@@ -50,5 +50,8 @@ const char *ferry_fabric_suite_name(size_t index);
 /* Every wait has a deadline on the rig's clock. */
 void ferry_fabric_suite_run(size_t index, struct ferry_fabric_rig *rig,
                             struct ferry_case_result *result);
+/* Runs one case once. It may be one that only one backend can pass (see fabric_fixture.h). */
+void ferry_fabric_case_run(const struct ferry_case *row, struct ferry_fabric_rig *rig, bool sleeps,
+                           struct ferry_case_result *result);
 
 #endif

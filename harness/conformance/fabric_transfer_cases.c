@@ -1,9 +1,9 @@
 /* Writes, immediates and reads, and their order. */
 #include <string.h>
 
-#include "core/bytes.h"
 #include "harness/conformance/fabric_fixture.h"
 #include "os/memory.h"
+#include "util/bytes.h"
 
 enum {
     BIG = 64 << 10, /* Every device takes this in one request. */
@@ -13,7 +13,7 @@ enum {
 /* Around the sizes at which devices cut packets. */
 static const uint32_t lengths[] = {1, 7, 64, 511, 513, 1024, 4095, 4096, 4097, 9001, BIG};
 
-struct scene {
+struct transfer_scene {
     struct fabric_fixture *fixture;
     struct fabric_end *near;
     struct fabric_end *far;
@@ -22,19 +22,19 @@ struct scene {
 };
 
 /* A link, and a blank region at each end. */
-static struct scene set_scene(struct ferry_trial *trial, uint32_t size)
+static struct transfer_scene set_scene(struct ferry_trial *trial, uint32_t size)
 {
     struct fabric_fixture *fixture = fabric_fixture_of(trial);
     const struct fabric_link link = fabric_link(fixture);
-    struct scene scene = {fixture, link.near, link.far, NULL, NULL};
+    struct transfer_scene scene = {fixture, link.near, link.far, NULL, NULL};
 
     scene.local = fabric_region(&fixture->near, size);
     scene.remote = fabric_region(&fixture->far, size);
     return scene;
 }
 
-static struct ferry_wr scene_wr(const struct scene *scene, enum ferry_wr_opcode opcode, uint64_t id,
-                                uint32_t offset, uint32_t length)
+static struct ferry_wr scene_wr(const struct transfer_scene *scene, enum ferry_wr_opcode opcode,
+                                uint64_t id, uint32_t offset, uint32_t length)
 {
     return fabric_wr(opcode, id, scene->local, scene->remote, offset, length);
 }
@@ -47,7 +47,7 @@ static struct ferry_wr unsignalled(struct ferry_wr wr)
 
 static void a_completed_write_is_in_place_and_changed_nothing_else(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, BIG + 16);
+    const struct transfer_scene scene = set_scene(trial, BIG + 16);
 
     fabric_fill(scene.local, 1);
     for (uint32_t i = 0; i < FERRY_COUNT_OF(lengths); i++) {
@@ -61,7 +61,7 @@ static void a_completed_write_is_in_place_and_changed_nothing_else(struct ferry_
 
 static void a_completed_read_is_in_place_and_changed_nothing_else(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, BIG + 16);
+    const struct transfer_scene scene = set_scene(trial, BIG + 16);
 
     fabric_fill(scene.remote, 1);
     for (uint32_t i = 0; i < FERRY_COUNT_OF(lengths); i++) {
@@ -75,7 +75,7 @@ static void a_completed_read_is_in_place_and_changed_nothing_else(struct ferry_t
 
 static void a_write_does_not_complete_before_it_lands(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, PIECE);
+    const struct transfer_scene scene = set_scene(trial, PIECE);
     struct ferry_fabric_event event;
 
     fabric_fill(scene.local, 1);
@@ -95,7 +95,7 @@ static void a_write_does_not_complete_before_it_lands(struct ferry_trial *trial)
 static void long_transfers_cross_in_both_directions(struct ferry_trial *trial)
 {
     const uint32_t size = fabric_long_transfer(fabric_fixture_of(trial));
-    const struct scene scene = set_scene(trial, size);
+    const struct transfer_scene scene = set_scene(trial, size);
     const struct fabric_region *fetched = fabric_region(&scene.fixture->far, size);
 
     fabric_fill(scene.local, 1);
@@ -109,7 +109,7 @@ static void long_transfers_cross_in_both_directions(struct ferry_trial *trial)
 
 static void an_inline_write_is_copied_during_the_call(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, BIG);
+    const struct transfer_scene scene = set_scene(trial, BIG);
     const uint32_t length = ferry_min32(scene.fixture->near.fabric->limits.inline_size, PIECE);
     const struct fabric_region *ballast = fabric_region(&scene.fixture->far, BIG);
     struct ferry_wr wr = scene_wr(&scene, FERRY_WR_WRITE, 1, 0, length);
@@ -133,7 +133,7 @@ static void an_inline_write_is_copied_during_the_call(struct ferry_trial *trial)
 
 static void empty_work_ignores_buffer_address_and_key(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, 64);
+    const struct transfer_scene scene = set_scene(trial, 64);
     struct ferry_wr wrs[] = {
         fabric_empty_wr(FERRY_WR_WRITE, 0),
         fabric_empty_wr(FERRY_WR_WRITE_IMMEDIATE, 1),
@@ -153,7 +153,7 @@ static void empty_work_ignores_buffer_address_and_key(struct ferry_trial *trial)
 static void ids_and_immediates_keep_every_bit(struct ferry_trial *trial)
 {
     static const uint64_t ids[] = {0, 1, UINT32_MAX, UINT64_C(0x8102030405060708), UINT64_MAX - 1};
-    const struct scene scene = set_scene(trial, 64);
+    const struct transfer_scene scene = set_scene(trial, 64);
 
     fabric_post_receives(&scene.fixture->far, FERRY_COUNT_OF(ids));
     for (size_t i = 0; i < FERRY_COUNT_OF(ids); i++) {
@@ -165,7 +165,7 @@ static void ids_and_immediates_keep_every_bit(struct ferry_trial *trial)
 
 static void only_signalled_work_reports_and_frees_the_slots_before_it(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, FABRIC_DEPTH * 64);
+    const struct transfer_scene scene = set_scene(trial, FABRIC_DEPTH * 64);
     struct ferry_wr wrs[FABRIC_DEPTH];
 
     for (uint32_t round = 0; round < 20; round++) {
@@ -182,7 +182,7 @@ static void only_signalled_work_reports_and_frees_the_slots_before_it(struct fer
 
 static void completions_come_in_posting_order(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, 2 * BIG);
+    const struct transfer_scene scene = set_scene(trial, 2 * BIG);
     struct ferry_wr wrs[FABRIC_DEPTH];
 
     /* Long reads, which finish last if anything lets them, among short and empty writes. */
@@ -196,7 +196,7 @@ static void completions_come_in_posting_order(struct ferry_trial *trial)
 
 static void writes_are_placed_in_posting_order(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, BIG);
+    const struct transfer_scene scene = set_scene(trial, BIG);
     struct fabric_region *expected = fabric_region(&scene.fixture->near, BIG);
     struct ferry_wr wrs[8];
 
@@ -214,7 +214,7 @@ static void writes_are_placed_in_posting_order(struct ferry_trial *trial)
 
 static void reads_fill_their_buffers_in_posting_order(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, BIG);
+    const struct transfer_scene scene = set_scene(trial, BIG);
     struct fabric_region *expected = fabric_region(&scene.fixture->near, BIG);
     struct ferry_wr wrs[8];
 
@@ -232,7 +232,7 @@ static void reads_fill_their_buffers_in_posting_order(struct ferry_trial *trial)
 
 static void a_read_sees_earlier_writes(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, BIG);
+    const struct transfer_scene scene = set_scene(trial, BIG);
     const struct fabric_region *fetched = fabric_region(&scene.fixture->near, BIG);
     const struct ferry_wr wrs[] = {
         unsignalled(scene_wr(&scene, FERRY_WR_WRITE, 1, 0, BIG)),
@@ -247,7 +247,7 @@ static void a_read_sees_earlier_writes(struct ferry_trial *trial)
 
 static void reads_past_the_limit_wait_their_turn(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, FABRIC_DEPTH * PIECE);
+    const struct transfer_scene scene = set_scene(trial, FABRIC_DEPTH * PIECE);
     struct fabric_region *expected = fabric_region(&scene.fixture->near, scene.local->size);
     struct ferry_wr wrs[FABRIC_DEPTH];
 
@@ -266,7 +266,7 @@ static void reads_past_the_limit_wait_their_turn(struct ferry_trial *trial)
 
 static void an_immediate_follows_its_bytes_and_all_earlier_ones(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, 3 * BIG);
+    const struct transfer_scene scene = set_scene(trial, 3 * BIG);
 
     fabric_post_receives(&scene.fixture->far, 2);
     fabric_fill(scene.local, 1);
@@ -282,7 +282,7 @@ static void an_immediate_follows_its_bytes_and_all_earlier_ones(struct ferry_tri
 
 static void immediates_keep_their_order_through_many_refills(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, 64);
+    const struct transfer_scene scene = set_scene(trial, 64);
     struct ferry_wr wrs[FABRIC_DEPTH];
 
     for (uint32_t first = 0; first < 10 * FABRIC_DEPTH; first += FABRIC_DEPTH) {
@@ -299,7 +299,7 @@ static void immediates_keep_their_order_through_many_refills(struct ferry_trial 
 
 static void an_immediate_waits_for_a_receive(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, 64);
+    const struct transfer_scene scene = set_scene(trial, 64);
 
     fabric_expect_misuse(scene.fixture);
     fabric_post(scene.near, fabric_empty_wr(FERRY_WR_WRITE_IMMEDIATE, 1));
@@ -334,7 +334,7 @@ static void receiver_not_ready_retries_run_out(struct ferry_trial *trial)
 
 static void a_short_poll_leaves_nothing_waiting(struct ferry_trial *trial)
 {
-    const struct scene scene = set_scene(trial, 64);
+    const struct transfer_scene scene = set_scene(trial, 64);
     struct fabric_side *near = &scene.fixture->near;
 
     fabric_post_receives(&scene.fixture->far, 10);

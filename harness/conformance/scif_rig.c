@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/list.h"
 #include "os/clock.h"
+#include "util/list.h"
 
 #define NODE_VARIABLE "FERRY_SCIF_NODE"
 enum {

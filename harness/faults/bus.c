@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/bytes.h"
 #include "harness/faults/layer.h"
 #include "os/clock.h"
 #include "os/memory.h"
+#include "util/bytes.h"
 
 #define NO_TICKET UINT64_MAX
 

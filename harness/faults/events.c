@@ -1,16 +1,39 @@
 /* The fabric's events on their way up: held back in an order that the fabric could have had, and
  * shown to the checker when the core sees them. */
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/timerfd.h>
 
-#include "core/bytes.h"
 #include "harness/faults/layer.h"
 #include "os/clock.h"
 #include "os/memory.h"
+#include "util/bytes.h"
 
 enum {
+    DELAY_LEAST_NS = 16000,
+    DELAY_DOUBLINGS = 7,
     BATCH = 32
 };
+
+void *layer_needs(void *memory)
+{
+    if (!memory) {
+        (void)fputs("ferry: the fault layer ran out of memory\n", stderr);
+        abort();
+    }
+    return memory;
+}
+
+uint64_t layer_delay(struct ferry_fault_layer *layer)
+{
+    if (!layer_chance(layer, layer->faults.delay))
+        return 0;
+    const uint64_t least = (uint64_t)DELAY_LEAST_NS
+                           << ferry_random_below(&layer->random, DELAY_DOUBLINGS);
+
+    return ferry_clock_ns() + ferry_random_between(&layer->random, least, 2 * least);
+}
 
 struct watched_qp *layer_find_qp(const struct ferry_fault_layer *layer, uint32_t number)
 {

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "core/bytes.h"
 #include "harness/faults/layer.h"
+#include "util/bytes.h"
 
 static struct ferry_fault_layer *layer_of(struct ferry_fabric *fabric)
 {
@@ -195,6 +195,7 @@ static int post(struct ferry_fabric *fabric, struct ferry_qp *device_qp, const s
     struct ferry_fault_layer *layer = layer_of(fabric);
     struct watched_qp *qp = layer_find_qp(layer, device_qp->number);
 
+    layer_log_abandoned(layer);
     if (qp->broken)
         return -EIO;
     if (layer_chance(layer, layer->faults.post_fail))

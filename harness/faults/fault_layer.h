@@ -1,19 +1,18 @@
 /* A thin layer over any fabric, bus and allocator. It injects the faults that are chances, breaks
  * queue pairs on request, and runs the overlap checker on the transfers that touch a pool.
  *
- * It keeps every rule of core/fabric.h and core/bus.h, so a core cannot tell that it is there. One
- * thread uses it. */
+ * It keeps every rule of core/api/fabric.h and core/api/bus.h, so a core cannot tell that it is
+ * there. One thread uses it. */
 #ifndef FERRY_HARNESS_FAULTS_FAULT_LAYER_H
 #define FERRY_HARNESS_FAULTS_FAULT_LAYER_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "core/allocator.h"
-#include "core/bus.h"
-#include "core/fabric.h"
+#include "core/api/core.h"
 #include "harness/overlap.h"
 #include "harness/scenario.h"
+#include "util/allocator.h"
 
 struct ferry_fault_layer;
 
@@ -59,8 +58,12 @@ int ferry_fault_layer_open(const struct ferry_fault_setup *setup, struct ferry_f
 /* After the core or client above it. */
 void ferry_fault_layer_close(struct ferry_fault_layer *layer);
 
-/* Allocations and registrations fail only after this, so that the core can open. */
-void ferry_fault_layer_begin(struct ferry_fault_layer *layer);
+/* Allocations and registrations fail only after this, so that the core can open. The checker learns
+ * from `core`, which may be NULL, when staged bytes are given up. */
+void ferry_fault_layer_begin(struct ferry_fault_layer *layer, const struct ferry_core *core);
+
+/* Allocated through it, and not yet released. */
+uint64_t ferry_fault_layer_heap_blocks(const struct ferry_fault_layer *layer);
 
 /* Whether the queue pair is connected and sound. */
 bool ferry_fault_layer_can_break(const struct ferry_fault_layer *layer, uint32_t qp_number);

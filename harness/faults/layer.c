@@ -1,36 +1,9 @@
 #include "harness/faults/layer.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
-
-#include "os/clock.h"
-
-enum {
-    DELAY_LEAST_NS = 16000,
-    DELAY_DOUBLINGS = 7,
-};
-
-void *layer_needs(void *memory)
-{
-    if (!memory) {
-        (void)fputs("ferry: the fault layer ran out of memory\n", stderr);
-        abort();
-    }
-    return memory;
-}
-
-uint64_t layer_delay(struct ferry_fault_layer *layer)
-{
-    if (!layer_chance(layer, layer->faults.delay))
-        return 0;
-    const uint64_t least = (uint64_t)DELAY_LEAST_NS
-                           << ferry_random_below(&layer->random, DELAY_DOUBLINGS);
-
-    return ferry_clock_ns() + ferry_random_between(&layer->random, least, 2 * least);
-}
 
 /* Only a layer that injects faults has events of its own to wake its user for. */
 static int open_timer(struct ferry_fault_layer *layer)
@@ -104,7 +77,9 @@ void ferry_fault_layer_close(struct ferry_fault_layer *layer)
     free(layer);
 }
 
-void ferry_fault_layer_begin(struct ferry_fault_layer *layer)
+void ferry_fault_layer_begin(struct ferry_fault_layer *layer, const struct ferry_core *core)
 {
+    if (core)
+        layer->abandoned = &ferry_core_counts(core)->counters[FERRY_COUNTER_segments_abandoned];
     layer->begun = true;
 }

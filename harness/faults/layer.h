@@ -2,10 +2,11 @@
 #ifndef FERRY_HARNESS_FAULTS_LAYER_H
 #define FERRY_HARNESS_FAULTS_LAYER_H
 
-#include "core/list.h"
+#include "core/api/view.h"
 #include "harness/faults/fault_layer.h"
 #include "os/random.h"
 #include "os/wait_set.h"
+#include "util/list.h"
 
 enum {
     LAYER_BUCKETS = 256,
@@ -79,6 +80,8 @@ struct ferry_fault_layer {
     struct ferry_faults faults;
     struct ferry_random random;
     bool begun;
+    uint64_t heap_blocks;
+    const uint64_t *abandoned; /* The core's count of segments that it gave up unread. */
 
     struct ferry_clash_listener *listener;
     struct ferry_list pools;
@@ -119,12 +122,6 @@ static inline bool layer_refuses_registration(struct ferry_fault_layer *layer)
     return layer->begun && layer_chance(layer, layer->faults.registration_fail);
 }
 
-/* layer.c */
-/* 0, or if the `delay` fault strikes, the time until which something is held back. */
-uint64_t layer_delay(struct ferry_fault_layer *layer);
-/* The layer's own bookkeeping cannot go on without memory: this ends the process if it is NULL. */
-void *layer_needs(void *memory);
-
 /* pools.c */
 void *layer_allocate(struct ferry_allocator *allocator, size_t size, enum ferry_allocation kind);
 void layer_release(struct ferry_allocator *allocator, void *memory, size_t size,
@@ -134,11 +131,17 @@ struct pool_use layer_use_begin(struct ferry_fault_layer *layer, const uint8_t *
                                 uint32_t length, enum ferry_overlap_mover mover, bool fills);
 void layer_use_end(const struct pool_use *use, bool completed);
 void layer_forgive(struct ferry_fault_layer *layer);
+/* Before the core can tell a peer that it is done with a segment. */
+void layer_log_abandoned(struct ferry_fault_layer *layer);
 void layer_log_read(struct ferry_fault_layer *layer, const struct remote_read *read);
 /* Applies the reads of this process's pools that peers have logged. */
 void layer_follow_log(struct ferry_fault_layer *layer);
 
 /* events.c */
+/* 0, or if the `delay` fault strikes, the time until which something is held back. */
+uint64_t layer_delay(struct ferry_fault_layer *layer);
+/* The layer's own bookkeeping cannot go on without memory: this ends the process if it is NULL. */
+void *layer_needs(void *memory);
 struct watched_qp *layer_find_qp(const struct ferry_fault_layer *layer, uint32_t number);
 void layer_hold(struct ferry_fault_layer *layer, struct watched_qp *qp,
                 const struct ferry_fabric_event *event);

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "core/bytes.h"
 #include "harness/faults/layer.h"
 #include "os/clock.h"
 #include "os/memory.h"
+#include "util/bytes.h"
 
 enum {
     LOG_DEPTH = 2048
@@ -14,6 +14,7 @@ enum {
 
 /* One process writes it, without a lock, so a death at any point harms no other. */
 struct read_ring {
+    volatile uint64_t abandoned; /* Segments that its writer will never read. */
     volatile uint64_t count;
     struct remote_read reads[LOG_DEPTH];
 };
@@ -46,6 +47,21 @@ void ferry_read_log_close(struct ferry_read_log *log)
         munmap(log, log->size);
 }
 
+static uint64_t abandoned_anywhere(const struct ferry_fault_layer *layer)
+{
+    uint64_t count = layer->abandoned ? *layer->abandoned : 0;
+
+    for (uint32_t writer = 0; layer->log && writer < layer->log->writers; writer++)
+        count += layer->log->rings[writer].abandoned;
+    return count;
+}
+
+void layer_log_abandoned(struct ferry_fault_layer *layer)
+{
+    if (layer->log && layer->abandoned)
+        layer->log->rings[layer->writer].abandoned = *layer->abandoned;
+}
+
 void *layer_allocate(struct ferry_allocator *allocator, size_t size, enum ferry_allocation kind)
 {
     struct ferry_fault_layer *layer =
@@ -56,12 +72,14 @@ void *layer_allocate(struct ferry_allocator *allocator, size_t size, enum ferry_
         return NULL;
     uint8_t *memory = inner->allocate(inner, size, kind);
 
+    layer->heap_blocks += memory != NULL;
     if (!memory || kind != FERRY_ALLOCATE_POOL || !layer->listener)
         return memory;
     struct watched_pool *pool = calloc(1, sizeof(*pool));
 
     if (!pool || ferry_overlap_open(&ferry_system_allocator, size, &pool->overlap)) {
         free(pool);
+        layer->heap_blocks--;
         inner->release(inner, memory, size, kind);
         return NULL;
     }
@@ -83,7 +101,13 @@ void layer_release(struct ferry_allocator *allocator, void *memory, size_t size,
         ferry_overlap_close(pool->overlap);
         free(pool);
     }
+    layer->heap_blocks--;
     layer->inner.allocator->release(layer->inner.allocator, memory, size, kind);
+}
+
+uint64_t ferry_fault_layer_heap_blocks(const struct ferry_fault_layer *layer)
+{
+    return layer->heap_blocks;
 }
 
 struct watched_pool *layer_find_pool(struct ferry_fault_layer *layer, const uint8_t *byte)
@@ -123,6 +147,8 @@ struct pool_use layer_use_begin(struct ferry_fault_layer *layer, const uint8_t *
         return none;
     if (fills)
         layer_follow_log(layer);
+    if (fills)
+        ferry_overlap_follow(pool->overlap, abandoned_anywhere(layer));
     return begin(layer, pool, (uint64_t)(bytes - pool->start), length, mover, fills);
 }
 

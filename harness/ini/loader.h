@@ -5,7 +5,7 @@
 #include "harness/scenario_keys.h"
 #include "settings/ini/reader.h"
 
-struct ferry_place {
+struct ferry_ini_position {
     enum ferry_source source;
     const char *name; /* Of the file, say. NULL for a value that was not given. */
     uint32_t line;    /* Or 0. */
@@ -19,19 +19,19 @@ struct ferry_host_key {
     enum ferry_section section;
     uint32_t host;
     uint64_t value;
-    struct ferry_place place;
+    struct ferry_ini_position place;
 };
 
 struct ferry_places {
-    struct ferry_place *items;
+    struct ferry_ini_position *items;
     uint32_t capacity;
 };
 
 struct ferry_loader {
     struct ferry_ini_reader reader;
     struct ferry_scenario *scenario;
-    struct ferry_place here; /* Of the entry in hand. Only one from the file has a line. */
-    struct ferry_place keys[FERRY_SECTION_COUNT][FERRY_SECTION_KEYS_MAX];
+    struct ferry_ini_position here; /* Of the entry in hand. Only one from the file has a line. */
+    struct ferry_ini_position keys[FERRY_SECTION_COUNT][FERRY_SECTION_KEYS_MAX];
     struct ferry_places operations; /* Beside the scenario's own arrays. */
     struct ferry_places order;
     struct ferry_host_key *host_keys;

@@ -44,7 +44,7 @@ static int refuse_key(const struct ferry_ini_entry *entry, struct ferry_nearest 
     return ferry_nearest_fail(nearest, "key", "`ferry help scenario` lists them all", error);
 }
 
-static int refuse_repeat(const struct ferry_field *key, const struct ferry_place *first,
+static int refuse_repeat(const struct ferry_field *key, const struct ferry_ini_position *first,
                          struct ferry_error *error)
 {
     return ferry_fail(error, -EINVAL, "%s is given twice, here and on line %u", key->name,
@@ -60,7 +60,7 @@ static int take_key(struct ferry_loader *loader, enum ferry_section section,
 
     if (!key)
         return refuse_key(entry, &nearest, error);
-    struct ferry_place *place = &loader->keys[section][key - keys.fields];
+    struct ferry_ini_position *place = &loader->keys[section][key - keys.fields];
     if (place->name && loader->here.line)
         return refuse_repeat(key, place, error);
     *place = loader->here;

@@ -16,7 +16,7 @@ enum {
 static int record_place(struct ferry_loader *loader, struct ferry_places *places, uint32_t index,
                         struct ferry_error *error)
 {
-    struct ferry_place *items =
+    struct ferry_ini_position *items =
         ferry_array_grow(places->items, sizeof(*items), index, &places->capacity);
 
     if (!items)
@@ -172,7 +172,7 @@ int ferry_loader_take_departure(struct ferry_loader *loader, const struct ferry_
 struct label {
     const char *name;
     uint32_t id;
-    const struct ferry_place *place;
+    const struct ferry_ini_position *place;
 };
 
 static int compare_labels(const void *left_label, const void *right_label)

@@ -1,18 +1,19 @@
 ferry_layer(launch
   SOURCES
-    briefing.c
+    run_config.c
     channel.c
-    conductor.c
+    checked_proxy.c
+    coordinator.c
     ends.c
     launch.c
-    members.c
+    processes.c
     meter.c
-    player.c
+    worker.c
     proxy_main.c
     rank_main.c
     socket.c
-    strikes.c
-  USES ferry_faults ferry_runtime)
+    injections.c
+  USES ferry_bench_rank ferry_faults ferry_runtime)
 
 add_executable(ferry-rank ferry_rank.c)
 target_link_libraries(ferry-rank PRIVATE ferry_launch ferry_build_id)

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/bytes.h"
+#include "util/bytes.h"
 
 enum {
     HEADER_SIZE = 8,
@@ -19,7 +19,7 @@ static void never_block(int descriptor)
     (void)fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK);
 }
 
-void ferry_channel_open(struct ferry_channel *channel, int input, int output)
+void ferry_channel_open(struct ferry_control_channel *channel, int input, int output)
 {
     memset(channel, 0, sizeof(*channel));
     channel->input = input;
@@ -29,13 +29,14 @@ void ferry_channel_open(struct ferry_channel *channel, int input, int output)
         never_block(output);
 }
 
-void ferry_channel_close(struct ferry_channel *channel)
+void ferry_channel_close(struct ferry_control_channel *channel)
 {
     ferry_text_free(&channel->received);
     ferry_text_free(&channel->unsent);
 }
 
-void ferry_channel_begin(struct ferry_channel *channel, enum ferry_frame_kind kind, uint32_t rank)
+void ferry_channel_begin(struct ferry_control_channel *channel, enum ferry_frame_kind kind,
+                         uint32_t rank)
 {
     uint8_t header[HEADER_SIZE];
 
@@ -46,7 +47,8 @@ void ferry_channel_begin(struct ferry_channel *channel, enum ferry_frame_kind ki
     ferry_text_add_bytes(&channel->unsent, (const char *)header, sizeof(header));
 }
 
-void ferry_channel_add_bytes(struct ferry_channel *channel, const void *bytes, size_t length)
+void ferry_channel_add_bytes(struct ferry_control_channel *channel, const void *bytes,
+                             size_t length)
 {
     struct ferry_text *unsent = &channel->unsent;
 
@@ -56,7 +58,7 @@ void ferry_channel_add_bytes(struct ferry_channel *channel, const void *bytes, s
                       (uint32_t)(unsent->length - channel->open_frame - HEADER_SIZE));
 }
 
-void ferry_channel_add_number(struct ferry_channel *channel, uint64_t number)
+void ferry_channel_add_number(struct ferry_control_channel *channel, uint64_t number)
 {
     uint8_t bytes[sizeof(number)];
 
@@ -64,12 +66,12 @@ void ferry_channel_add_number(struct ferry_channel *channel, uint64_t number)
     ferry_channel_add_bytes(channel, bytes, sizeof(bytes));
 }
 
-void ferry_channel_add_string(struct ferry_channel *channel, const char *string)
+void ferry_channel_add_string(struct ferry_control_channel *channel, const char *string)
 {
     ferry_channel_add_bytes(channel, string, strlen(string) + 1);
 }
 
-int ferry_channel_flush(struct ferry_channel *channel)
+int ferry_channel_flush(struct ferry_control_channel *channel)
 {
     struct ferry_text *unsent = &channel->unsent;
 
@@ -91,7 +93,7 @@ int ferry_channel_flush(struct ferry_channel *channel)
     return 0;
 }
 
-int ferry_channel_drain(struct ferry_channel *channel)
+int ferry_channel_drain(struct ferry_control_channel *channel)
 {
     struct pollfd room = {channel->output, POLLOUT, 0};
     int error;
@@ -101,7 +103,7 @@ int ferry_channel_drain(struct ferry_channel *channel)
     return error;
 }
 
-int ferry_channel_receive(struct ferry_channel *channel)
+int ferry_channel_receive(struct ferry_control_channel *channel)
 {
     struct ferry_text *received = &channel->received;
     char bytes[READ_SIZE];
@@ -120,7 +122,7 @@ int ferry_channel_receive(struct ferry_channel *channel)
     return received->failed ? -ENOMEM : 0;
 }
 
-int ferry_channel_next(struct ferry_channel *channel, struct ferry_frame *frame)
+int ferry_channel_next(struct ferry_control_channel *channel, struct ferry_frame *frame)
 {
     const size_t left = channel->received.length - channel->taken;
 

@@ -1,4 +1,4 @@
-/* Frames between a conductor and one of its processes, over any byte stream.
+/* Frames between a coordinator and one of its processes, over any byte stream.
  *
  * A frame is a 32-bit length of its body, a 16-bit kind and a 16-bit rank. A body is 64-bit numbers
  * and strings that end with NUL, in the order given below. All is little-endian. */
@@ -17,7 +17,7 @@ enum {
 };
 
 enum ferry_frame_kind {
-    /* To a process. The first five are its briefing. */
+    /* To a process. The first five are its run configuration. */
     FERRY_FRAME_VERSION,
     FERRY_FRAME_SETTING,    /* "name=value" */
     FERRY_FRAME_KEY,        /* Of the scenario: section, name, value. */
@@ -28,13 +28,13 @@ enum ferry_frame_kind {
     FERRY_FRAME_BREAK_LINK, /* Its number. */
     FERRY_FRAME_DESCRIBE,
     FERRY_FRAME_FINISH,
-    /* Both ways: the rank that it is for, or from, and a workload's note. */
-    FERRY_FRAME_NOTE,
+    /* Both ways: the rank that it is for, or from, and a workload's control message. */
+    FERRY_FRAME_CONTROL,
     /* From a process. */
     FERRY_FRAME_READY,       /* Its SCIF port, and the names of its fabric, device and bus. */
     FERRY_FRAME_UNAVAILABLE, /* An errno, and the cause. */
     FERRY_FRAME_TALLY,       /* Posted, completed, bytes, progress, digest, whether it is done. */
-    /* The peer; kind, whether it is excusable, checker, message and explanation. */
+    /* The peer; kind, whether a fault may explain it, checker, message and explanation. */
     FERRY_FRAME_FINDING,
     FERRY_FRAME_LINK,  /* Whether there is one; its queue pair's number, and its two ranks. */
     FERRY_FRAME_STATE, /* The answer to DESCRIBE: text. */
@@ -44,7 +44,7 @@ enum ferry_frame_kind {
     FERRY_FRAME_BYE,
 };
 
-struct ferry_channel {
+struct ferry_control_channel {
     int input;
     int output;
     struct ferry_text received;
@@ -64,25 +64,27 @@ struct ferry_frame {
 };
 
 /* Makes the descriptors non-blocking. They stay the caller's. */
-void ferry_channel_open(struct ferry_channel *channel, int input, int output);
-void ferry_channel_close(struct ferry_channel *channel);
+void ferry_channel_open(struct ferry_control_channel *channel, int input, int output);
+void ferry_channel_close(struct ferry_control_channel *channel);
 
 /* Begins a frame, which the next three add to. Nothing is sent before a flush. */
-void ferry_channel_begin(struct ferry_channel *channel, enum ferry_frame_kind kind, uint32_t rank);
-void ferry_channel_add_bytes(struct ferry_channel *channel, const void *bytes, size_t length);
-void ferry_channel_add_number(struct ferry_channel *channel, uint64_t number);
-void ferry_channel_add_string(struct ferry_channel *channel, const char *string);
+void ferry_channel_begin(struct ferry_control_channel *channel, enum ferry_frame_kind kind,
+                         uint32_t rank);
+void ferry_channel_add_bytes(struct ferry_control_channel *channel, const void *bytes,
+                             size_t length);
+void ferry_channel_add_number(struct ferry_control_channel *channel, uint64_t number);
+void ferry_channel_add_string(struct ferry_control_channel *channel, const char *string);
 
 /* Returns 0 if all is sent, -EAGAIN if some is left, or another negative errno. */
-int ferry_channel_flush(struct ferry_channel *channel);
+int ferry_channel_flush(struct ferry_control_channel *channel);
 /* The same, but waits for room, for as long as the other end exists. */
-int ferry_channel_drain(struct ferry_channel *channel);
+int ferry_channel_drain(struct ferry_control_channel *channel);
 
 /* Reads what has come, without waiting. Returns 0, -EAGAIN if nothing has, -ECONNRESET at the end
  * of the stream, or another negative errno. */
-int ferry_channel_receive(struct ferry_channel *channel);
+int ferry_channel_receive(struct ferry_control_channel *channel);
 /* Returns 0, -EAGAIN if no whole frame has been received, or -EPROTO. */
-int ferry_channel_next(struct ferry_channel *channel, struct ferry_frame *frame);
+int ferry_channel_next(struct ferry_control_channel *channel, struct ferry_frame *frame);
 
 uint64_t ferry_frame_number(struct ferry_frame *frame);
 const char *ferry_frame_string(struct ferry_frame *frame);

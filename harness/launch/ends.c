@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/list.h"
 #include "harness/explain.h"
 #include "os/memory.h"
+#include "util/list.h"
 
 enum {
     CHANNELS_SHOWN = 32,
@@ -29,7 +29,7 @@ enum number {
     NUMBER_COUNT
 };
 
-enum words {
+enum end_text {
     STATE,
     ROUTE,
     OLDEST_KIND,
@@ -46,7 +46,7 @@ struct ferry_end {
 
 struct sender {
     struct ferry_visitor visitor;
-    struct ferry_channel *channel;
+    struct ferry_control_channel *channel;
     uint64_t now_ns;
 };
 
@@ -87,7 +87,8 @@ static void send_end(struct ferry_visitor *visitor, const struct ferry_channel_v
         ferry_channel_add_string(sender->channel, end.words[i]);
 }
 
-void ferry_ends_send(struct ferry_channel *channel, const struct ferry_core *core, uint64_t now_ns)
+void ferry_ends_send(struct ferry_control_channel *channel, const struct ferry_core *core,
+                     uint64_t now_ns)
 {
     struct sender sender = {{.channel = send_end}, channel, now_ns};
 

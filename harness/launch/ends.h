@@ -2,7 +2,7 @@
 #ifndef FERRY_HARNESS_LAUNCH_ENDS_H
 #define FERRY_HARNESS_LAUNCH_ENDS_H
 
-#include "core/view.h"
+#include "core/api/view.h"
 #include "harness/launch/channel.h"
 
 /* A zeroed struct is empty. */
@@ -13,7 +13,8 @@ struct ferry_ends {
 };
 
 /* Adds a FERRY_FRAME_END for each end that the core has. */
-void ferry_ends_send(struct ferry_channel *channel, const struct ferry_core *core, uint64_t now_ns);
+void ferry_ends_send(struct ferry_control_channel *channel, const struct ferry_core *core,
+                     uint64_t now_ns);
 /* `holder` names the process that has the end. Without memory, the end is left out. */
 void ferry_ends_add(struct ferry_ends *ends, const char *holder,
                     const struct ferry_channel_view *view, uint64_t age_ns);

@@ -1,11 +1,11 @@
-/* ferry-rank: one rank of a run, for a machine or a card that the conductor cannot fork on. */
+/* ferry-rank: one rank of a run, for a machine or a card that the coordinator cannot fork on. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "harness/launch/party.h"
+#include "harness/launch/actor.h"
 #include "harness/launch/socket.h"
 #include "os/build.h"
 #include "os/clock.h"
@@ -38,12 +38,12 @@ static int join(char *invitation)
         (void)fprintf(stderr, "ferry-rank: %s\n", error.message);
         return FERRY_EXIT_UNAVAILABLE;
     }
-    return ferry_rank_main(&(struct ferry_party_setup){socket, socket, NULL, NULL});
+    return ferry_rank_main(&(struct ferry_actor_setup){socket, socket, NULL, NULL, 0});
 }
 
 int main(int argc, char **argv)
 {
-    struct ferry_party_setup setup = {STDIN_FILENO, -1, NULL, NULL};
+    struct ferry_actor_setup setup = {STDIN_FILENO, -1, NULL, NULL, 0};
 
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
         return printf("ferry-rank %s\n", ferry_build_id) < 0;

@@ -6,29 +6,24 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "core/list.h"
-#if FERRY_HAS_OFI
-#include "backends/ofi/ofi_fabric.h"
-#endif
+#include "os/descriptor_limit.h"
+#include "os/process.h"
+#include "runtime/devices.h"
+#include "util/list.h"
 
 enum {
-    CARDS = 2, /* In each emulated machine. */
-    EXIT_NOT_STARTED = 127,
+    EXIT_NOT_STARTED = 127
 };
 
 struct process {
     pid_t id;
-    int socket; /* The conductor's end, or -1. */
+    int socket; /* The coordinator's end, or -1. */
 };
 
-struct local_crew {
-    struct ferry_crew crew;
+struct local_spawner {
+    struct ferry_spawner spawner;
     const struct ferry_scenario *scenario;
     const struct ferry_launch_options *options;
     struct ferry_read_log *log;
@@ -37,11 +32,11 @@ struct local_crew {
     struct process *processes; /* The proxies, then the ranks. */
 };
 
-static struct process *process_of(struct ferry_crew *crew, struct ferry_party party)
+static struct process *process_of(struct ferry_spawner *spawner, struct ferry_actor actor)
 {
-    const struct local_crew *local = FERRY_CONTAINER(crew, struct local_crew, crew);
+    const struct local_spawner *local = FERRY_CONTAINER(spawner, struct local_spawner, spawner);
 
-    return &local->processes[party.number + (party.proxy ? 0 : local->scenario->cluster.hosts)];
+    return &local->processes[actor.number + (actor.proxy ? 0 : local->scenario->cluster.hosts)];
 }
 
 static void set_number(const char *name, uint64_t value)
@@ -53,29 +48,41 @@ static void set_number(const char *name, uint64_t value)
         _exit(EXIT_NOT_STARTED);
 }
 
-static void enter_machine(const struct local_crew *local, struct ferry_party party)
+static void enter_machine(const struct local_spawner *local, struct ferry_actor actor)
 {
     const struct ferry_scenario *scenario = local->scenario;
 
     set_number("FERRY_SCIF_MACHINE",
                local->machine +
-                   (party.proxy ? party.number : ferry_scenario_host_of(scenario, party.number)));
-    set_number("FERRY_SCIF_NODES", 1 + CARDS);
-    set_number("FERRY_SCIF_NODE", party.proxy ? 0 : 1 + party.number % CARDS);
+                   (actor.proxy ? actor.number : ferry_scenario_host_of(scenario, actor.number)));
+    set_number("FERRY_SCIF_NODES", 1 + scenario->cluster.cards_per_host);
+    set_number("FERRY_SCIF_NODE",
+               actor.proxy ? 0 : 1 + ferry_scenario_card_of(scenario, actor.number));
     /* With a seed, the shim moves bytes late and out of order. */
     if (scenario->faults.delay)
         set_number("FERRY_SCIF_SEED", scenario->run.seed);
 }
 
-__attribute__((noreturn)) static void become(const struct local_crew *local,
-                                             struct ferry_party party, pid_t parent, int socket)
+/* The proxies, and the ranks below `end` that embed a core. No other process reads a pool. */
+static uint32_t count_cores(const struct ferry_scenario *scenario, uint32_t end)
 {
-    const struct ferry_party_setup setup = {socket, socket, local->log, local->options->hooks};
+    uint32_t count = scenario->cluster.hosts;
+
+    for (uint32_t rank = 0; rank < end; rank++)
+        count += ferry_scenario_role_of(scenario, rank) != FERRY_ROLE_FAR;
+    return count;
+}
+
+__attribute__((noreturn)) static void become(const struct local_spawner *local,
+                                             struct ferry_actor actor, int socket)
+{
+    const bool has_core =
+        actor.proxy || ferry_scenario_role_of(local->scenario, actor.number) != FERRY_ROLE_FAR;
+    const struct ferry_actor_setup setup = {
+        socket, socket, has_core ? local->log : NULL, local->options->hooks,
+        actor.proxy ? actor.number : count_cores(local->scenario, actor.number)};
     char *const *command = local->options->rank_command;
 
-    /* The parent may have died before this was asked for. */
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
-        _exit(EXIT_NOT_STARTED);
     for (uint32_t i = 0; i < local->count; i++) {
         if (local->processes[i].socket >= 0)
             close(local->processes[i].socket);
@@ -83,8 +90,8 @@ __attribute__((noreturn)) static void become(const struct local_crew *local,
     /* The caller's handlers are not meant for this process. */
     (void)signal(SIGINT, SIG_IGN);
     (void)signal(SIGTERM, SIG_DFL);
-    enter_machine(local, party);
-    if (party.proxy)
+    enter_machine(local, actor);
+    if (actor.proxy)
         exit(ferry_proxy_main(&setup));
     if (!command)
         exit(ferry_rank_main(&setup));
@@ -94,59 +101,34 @@ __attribute__((noreturn)) static void become(const struct local_crew *local,
     _exit(EXIT_NOT_STARTED);
 }
 
-static int start(struct ferry_crew *crew, struct ferry_party party, struct ferry_settings *settings,
-                 int *socket, struct ferry_error *error)
+static int start(struct ferry_spawner *spawner, struct ferry_actor actor,
+                 struct ferry_settings *settings, int *socket, struct ferry_error *error)
 {
-    struct process *process = process_of(crew, party);
-    const pid_t parent = getpid();
-    int ends[2];
+    struct process *process = process_of(spawner, actor);
 
     (void)settings;
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+    process->id = ferry_process_start(FERRY_PROCESS_SOCKET, socket);
+    if (process->id < 0 && (errno == EMFILE || errno == ENFILE))
         return ferry_fail_errno(error, "cannot make a socket (see ulimit -n)");
-    process->socket = ends[0];
-    (void)fflush(NULL); /* Or the child would write it out again. */
-    process->id = fork();
+    if (process->id < 0)
+        return ferry_fail_errno(error, "cannot start a process (see ulimit -u)");
     if (process->id == 0)
-        become(FERRY_CONTAINER(crew, struct local_crew, crew), party, parent, ends[1]);
-    const int status =
-        process->id < 0 ? ferry_fail_errno(error, "cannot start a process (see ulimit -u)") : 0;
-
-    close(ends[1]);
-    if (status) {
-        close(ends[0]);
-        process->socket = -1;
-        return status;
-    }
-    *socket = ends[0];
+        become(FERRY_CONTAINER(spawner, struct local_spawner, spawner), actor, *socket);
+    process->socket = *socket;
     return 0;
 }
 
-static void send_signal(struct ferry_crew *crew, struct ferry_party party, int signal_number)
+static void send_signal(struct ferry_spawner *spawner, struct ferry_actor actor, int signal_number)
 {
-    kill(process_of(crew, party)->id, signal_number);
+    kill(process_of(spawner, actor)->id, signal_number);
 }
 
-static int reap(struct ferry_crew *crew, struct ferry_party party)
+static int reap(struct ferry_spawner *spawner, struct ferry_actor actor)
 {
-    struct process *process = process_of(crew, party);
-    int status = 0;
+    struct process *process = process_of(spawner, actor);
 
-    while (waitpid(process->id, &status, 0) < 0 && errno == EINTR)
-        continue;
     process->socket = -1;
-    return status;
-}
-
-/* On libfabric's tcp every queue pair is a socket. */
-static void allow_many_descriptors(void)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < limit.rlim_max) {
-        limit.rlim_cur = limit.rlim_max;
-        (void)setrlimit(RLIMIT_NOFILE, &limit);
-    }
+    return ferry_process_wait(process->id);
 }
 
 int ferry_launch(const struct ferry_settings *settings, const struct ferry_scenario *scenario,
@@ -155,20 +137,17 @@ int ferry_launch(const struct ferry_settings *settings, const struct ferry_scena
 {
     static const struct ferry_launch_options defaults;
     struct ferry_settings own = *settings;
-    struct local_crew local = {
-        .crew = {.start = start, .signal = send_signal, .reap = reap},
+    struct local_spawner local = {
+        .spawner = {.start = start, .signal = send_signal, .reap = reap},
         .scenario = scenario,
         .options = options ? options : &defaults,
         .machine = ferry_random_fresh(),
         .count = scenario->cluster.hosts + ferry_scenario_ranks(scenario),
     };
-    int status = ferry_conduct_check(scenario, false, error);
+    int status = ferry_coordinate_check(scenario, false, error);
 
-#if FERRY_HAS_OFI
-    /* Loading is slow, so it is done once for all the processes. */
-    if (!status && settings->fabric == FERRY_USE_OFI)
-        status = ferry_ofi_preload(settings->provider, error);
-#endif
+    if (!status)
+        status = ferry_preload_fabric(settings->fabric, settings->provider, error);
     if (status)
         return status;
     local.processes = calloc(local.count, sizeof(*local.processes));
@@ -183,9 +162,10 @@ int ferry_launch(const struct ferry_settings *settings, const struct ferry_scena
         own.busy_poll = false;
     }
     if (!local.options->rank_command)
-        local.log = ferry_read_log_open(local.count);
-    allow_many_descriptors();
-    status = ferry_conduct(&own, scenario, &local.crew, &local.options->conduct, result, error);
+        local.log = ferry_read_log_open(count_cores(scenario, ferry_scenario_ranks(scenario)));
+    ferry_limit_raise(RLIMIT_NOFILE); /* On libfabric's tcp every queue pair is a socket. */
+    status =
+        ferry_coordinate(&own, scenario, &local.spawner, &local.options->conduct, result, error);
     ferry_read_log_close(local.log);
     free(local.processes);
     return status;

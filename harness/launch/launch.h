@@ -4,16 +4,16 @@
 #ifndef FERRY_HARNESS_LAUNCH_LAUNCH_H
 #define FERRY_HARNESS_LAUNCH_LAUNCH_H
 
-#include "harness/launch/conductor.h"
-#include "harness/launch/party.h"
+#include "harness/launch/actor.h"
+#include "harness/launch/coordinator.h"
 
 /* A zeroed struct gives the defaults. */
 struct ferry_launch_options {
-    struct ferry_conduct_options conduct;
+    struct ferry_coordinate_options conduct;
     /* A command and its arguments, ending with NULL, that starts ferry-rank. NULL forks the ranks,
      * which is quicker, and lets the checker see reads of an out pool. */
     char *const *rank_command;
-    struct ferry_party_hooks *hooks; /* Called in the forked processes. */
+    struct ferry_actor_hooks *hooks; /* Called in the forked processes. */
 };
 
 /* `settings` names the fabric, the bus and their devices; the scenario gives the cores' settings.

@@ -3,22 +3,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/bytes.h"
-#include "core/list.h"
-#include "harness/launch/player.h"
+#include "harness/launch/worker.h"
 #include "harness/workload.h"
 #include "os/clock.h"
 #include "os/memory.h"
 #include "runtime/devices.h"
 #include "runtime/idle.h"
+#include "util/bytes.h"
+#include "util/list.h"
 
 enum {
     DESCRIPTION_MAX = 4096,
     ATTACHMENTS_MAX = 32, /* In a row, without a post. */
 };
 
-struct rank {
-    struct player player;
+struct rank_process {
+    struct worker worker;
     struct ferry_workload_host host;
     struct ferry_plan plan;
     struct ferry_workload *workload;
@@ -29,22 +29,22 @@ struct rank {
     uint64_t told_progress;
 };
 
-static struct rank *rank_of(struct ferry_workload_host *host)
+static struct rank_process *rank_of(struct ferry_workload_host *host)
 {
-    return FERRY_CONTAINER(host, struct rank, host);
+    return FERRY_CONTAINER(host, struct rank_process, host);
 }
 
-static void send_note(struct ferry_workload_host *host, uint32_t from, uint32_t to,
-                      const uint8_t *note, uint32_t length)
+static void send_control(struct ferry_workload_host *host, uint32_t from, uint32_t to,
+                         const uint8_t *control, uint32_t length)
 {
-    struct ferry_channel *channel = &rank_of(host)->player.channel;
+    struct ferry_control_channel *channel = &rank_of(host)->worker.channel;
 
     (void)from;
-    ferry_channel_begin(channel, FERRY_FRAME_NOTE, to);
-    ferry_channel_add_bytes(channel, note, length);
+    ferry_channel_begin(channel, FERRY_FRAME_CONTROL, to);
+    ferry_channel_add_bytes(channel, control, length);
 }
 
-/* A step follows every batch of notes anyway. */
+/* A step follows every batch of control messages anyway. */
 static void wake(struct ferry_workload_host *host, uint32_t number)
 {
     (void)host;
@@ -58,24 +58,25 @@ static void violate(struct ferry_workload_host *host, const struct ferry_violati
     ferry_finding_report(
         &finding, violation->corruption ? FERRY_FINDING_CORRUPTION : FERRY_FINDING_COMPLETION,
         violation->checker, "%s", violation->message);
-    player_say_finding(&rank_of(host)->player, &finding, violation->excusable, violation->peer, "");
+    worker_say_finding(&rank_of(host)->worker, &finding, violation->fault_may_explain,
+                       violation->peer, "");
 }
 
 static void observe(struct ferry_workload_host *host, enum ferry_workload_event event,
                     const struct ferry_operation *operation, uint32_t sequence,
                     enum ferry_status status)
 {
-    struct rank *rank = rank_of(host);
+    struct rank_process *rank = rank_of(host);
 
     rank->digest = ferry_random_mix(rank->digest + operation->bits +
                                     ((uint64_t)sequence << 16 | (uint64_t)status << 8 | event));
 }
 
-static int take_frame(struct player *player, struct ferry_frame *frame)
+static int take_frame(struct worker *worker, struct ferry_frame *frame)
 {
-    struct rank *rank = FERRY_CONTAINER(player, struct rank, player);
+    struct rank_process *rank = FERRY_CONTAINER(worker, struct rank_process, worker);
 
-    if (frame->kind == FERRY_FRAME_NOTE)
+    if (frame->kind == FERRY_FRAME_CONTROL)
         return ferry_workload_deliver(rank->workload, frame->rank, frame->body, frame->length);
     if (frame->kind != FERRY_FRAME_GONE || frame->rank >= rank->plan.ranks)
         return -EPROTO;
@@ -85,21 +86,21 @@ static int take_frame(struct player *player, struct ferry_frame *frame)
     return 0;
 }
 
-static void describe(struct player *player, struct ferry_text *text)
+static void describe(struct worker *worker, struct ferry_text *text)
 {
     char lines[DESCRIPTION_MAX];
 
-    ferry_workload_describe(FERRY_CONTAINER(player, struct rank, player)->workload, lines,
+    ferry_workload_describe(FERRY_CONTAINER(worker, struct rank_process, worker)->workload, lines,
                             sizeof(lines));
     ferry_text_add(text, lines);
 }
 
 /* Returns whether anything has moved. */
-static bool tell_progress(struct rank *rank)
+static bool tell_progress(struct rank_process *rank)
 {
     const struct ferry_tally *tally = ferry_workload_tally(rank->workload);
     const uint64_t progress = ferry_workload_progress(rank->workload);
-    struct ferry_channel *channel = &rank->player.channel;
+    struct ferry_control_channel *channel = &rank->worker.channel;
 
     if (progress == rank->told_progress)
         return false;
@@ -114,16 +115,16 @@ static bool tell_progress(struct rank *rank)
     return true;
 }
 
-static int open_client(struct rank *rank, struct ferry_error *error)
+static int open_client(struct rank_process *rank, struct ferry_error *error)
 {
-    struct player *player = &rank->player;
-    const uint32_t number = player->party.number;
+    struct worker *worker = &rank->worker;
+    const uint32_t number = worker->actor.number;
     const struct ferry_client_setup setup = {
         .role = rank->devices.role,
-        .job_key = (ferry_plan_job_key(&rank->plan, number) ^ player->cue.secret) | 1,
+        .job_key = (ferry_plan_job_key(&rank->plan, number) ^ worker->cue.secret) | 1,
         .label = number,
         .epoch = ferry_fresh_epoch(),
-        .config = &player->settings.core,
+        .config = &worker->settings.core,
         .allocator = rank->wrapped.allocator,
         .bus = rank->wrapped.bus,
         .proxy = rank->devices.proxy,
@@ -133,24 +134,24 @@ static int open_client(struct rank *rank, struct ferry_error *error)
 
     if (status)
         return ferry_fail_to_start(error, status, setup.config, setup.fabric);
-    ferry_fault_layer_begin(player->layer);
-    player->core = ferry_client_core(rank->client);
+    ferry_fault_layer_begin(worker->layer, ferry_client_core(rank->client));
+    worker->core = ferry_client_core(rank->client);
     ferry_workload_attach(rank->workload, rank->client);
-    player_say_ready(player, &rank->wrapped, 0);
+    worker_say_ready(worker, &rank->wrapped, 0);
     return 0;
 }
 
-static void drive(struct rank *rank)
+static void drive(struct rank_process *rank)
 {
-    struct player *player = &rank->player;
+    struct worker *worker = &rank->worker;
     struct ferry_idle idle;
 
-    ferry_idle_init(&idle, ferry_spin_ns(&player->settings));
-    ferry_idle_watch(&idle, player->channel.input);
+    ferry_idle_init(&idle, ferry_spin_ns(&worker->settings));
+    ferry_idle_watch(&idle, worker->channel.input);
     ferry_idle_watch(&idle, rank->wrapped.bus ? rank->wrapped.bus->descriptor : -1);
     ferry_idle_watch(&idle, rank->wrapped.fabric ? rank->wrapped.fabric->descriptor : -1);
     for (;;) {
-        const bool heard = player_listen(player);
+        const bool heard = worker_listen(worker);
         const uint64_t now_ns = ferry_clock_ns();
 
         if (ferry_idle_should_arm(&idle, now_ns))
@@ -159,43 +160,43 @@ static void drive(struct rank *rank)
 
         if (tell_progress(rank) || heard)
             ferry_idle_reset(&idle, now_ns);
-        player_turn(player, now_ns, &wake_ns);
-        if (player->finishing || player->orphaned ||
+        worker_turn(worker, now_ns, &wake_ns);
+        if (worker->finishing || worker->orphaned ||
             ferry_workload_phase(rank->workload) == FERRY_WORKLOAD_LOST)
             return;
         ferry_idle_wait(&idle, now_ns, wake_ns);
     }
 }
 
-static void close_client(struct rank *rank)
+static void close_client(struct rank_process *rank)
 {
-    struct player *player = &rank->player;
-    const bool orderly = player->finishing && !ferry_workload_stranded(rank->workload) &&
+    struct worker *worker = &rank->worker;
+    const bool orderly = worker->finishing && !ferry_workload_stranded(rank->workload) &&
                          !ferry_client_state(rank->client);
     struct ferry_leftovers leftovers;
 
-    player_part_with_core(player);
+    worker_part_with_core(worker);
     ferry_client_close(rank->client, &leftovers);
     rank->client = NULL;
     if (orderly)
-        player_judge_leftovers(player, &leftovers);
-    ferry_workload_detach(rank->workload);
+        worker_judge_leftovers(worker, &leftovers);
+    ferry_workload_detach(rank->workload, &leftovers);
     tell_progress(rank);
-    player_flush(player);
+    worker_flush(worker);
 }
 
 /* One client, from its devices' opening until the run is over or its proxy is lost. */
-static int attach_and_run(struct rank *rank, struct ferry_error *error)
+static int attach_and_run(struct rank_process *rank, struct ferry_error *error)
 {
-    struct player *player = &rank->player;
-    const enum ferry_role role = ferry_scenario_role_of(&player->scenario, player->party.number);
-    int status = ferry_open_rank_devices(&player->settings, role, &rank->devices, error);
+    struct worker *worker = &rank->worker;
+    const enum ferry_role role = ferry_scenario_role_of(&worker->scenario, worker->actor.number);
+    int status = ferry_open_rank_devices(&worker->settings, role, &rank->devices, error);
 
     if (status)
         return status;
     rank->wrapped = (struct ferry_layer_devices){rank->devices.fabric, rank->devices.bus,
                                                  &ferry_system_allocator};
-    status = player_wrap(player, &rank->wrapped, error);
+    status = worker_wrap(worker, &rank->wrapped, error);
     if (status && rank->devices.bus)
         rank->devices.bus->ops->disconnect(rank->devices.bus, rank->devices.proxy);
     if (!status)
@@ -204,23 +205,28 @@ static int attach_and_run(struct rank *rank, struct ferry_error *error)
         drive(rank);
         close_client(rank);
     }
-    player_unwrap(player);
+    worker_unwrap(worker);
     ferry_close_rank_devices(&rank->devices);
     return status;
 }
 
-static int run(struct rank *rank, struct ferry_error *error)
+static int run(struct rank_process *rank, struct ferry_error *error)
 {
-    struct player *player = &rank->player;
-    const struct ferry_workload_setup setup = {&rank->plan, player->party.number, &rank->host,
-                                               &ferry_system_allocator, true};
+    struct worker *worker = &rank->worker;
+    struct ferry_workload_setup setup = {NULL,        worker->actor.number,
+                                         &rank->host, &ferry_system_allocator,
+                                         true,        &worker->settings.core};
     uint32_t fruitless = 0;
     int status = 0;
 
-    ferry_plan_init(&rank->plan, &player->scenario);
-    if (ferry_workload_open(&setup, &rank->workload))
+    ferry_plan_init(&rank->plan, &worker->scenario);
+    if (ferry_directory_open(&rank->plan, setup.allocator, &setup.directory))
+        return ferry_fail(error, -ENOMEM, "there is no memory for its peers");
+    if (ferry_workload_open(&setup, &rank->workload)) {
+        ferry_directory_close(setup.directory);
         return ferry_fail(error, -ENOMEM, "there is no memory for its buffers");
-    while (!status && !player->finishing && !player->orphaned) {
+    }
+    while (!status && !worker->finishing && !worker->orphaned) {
         const uint64_t posted = ferry_workload_tally(rank->workload)->posted;
 
         status = attach_and_run(rank, error);
@@ -228,23 +234,24 @@ static int run(struct rank *rank, struct ferry_error *error)
         if (status == -ECONNRESET)
             status = 0;
         fruitless = ferry_workload_tally(rank->workload)->posted == posted ? fruitless + 1 : 0;
-        if (!status && fruitless > ATTACHMENTS_MAX + player->scenario.faults.proxy_crashes)
+        if (!status && fruitless > ATTACHMENTS_MAX + worker->scenario.faults.proxy_crashes)
             status = ferry_fail(error, -ECONNREFUSED, "it was dropped or refused %u times in a row",
                                 fruitless);
     }
     ferry_workload_close(rank->workload);
+    ferry_directory_close(setup.directory);
     return status;
 }
 
-int ferry_rank_main(const struct ferry_party_setup *setup)
+int ferry_rank_main(const struct ferry_actor_setup *setup)
 {
-    struct rank rank = {.player = {.take_frame = take_frame, .describe = describe},
-                        .host = {send_note, wake, violate, observe}};
+    struct rank_process rank = {.worker = {.take_frame = take_frame, .describe = describe},
+                                .host = {send_control, wake, violate, observe, NULL}};
     struct ferry_error error;
-    int status = player_open(&rank.player, setup, false, &error);
+    int status = worker_open(&rank.worker, setup, false, &error);
 
     if (!status)
         status =
-            rank.player.cue.meter_ns ? player_measure(&rank.player, &error) : run(&rank, &error);
-    return player_close(&rank.player, status, &error);
+            rank.worker.cue.meter_ns ? worker_measure(&rank.worker, &error) : run(&rank, &error);
+    return worker_close(&rank.worker, status, &error);
 }

@@ -1,18 +1,18 @@
-/* A conductor's state. Private to this directory. */
+/* A coordinator's state. Private to this directory. */
 #ifndef FERRY_HARNESS_LAUNCH_RUN_H
 #define FERRY_HARNESS_LAUNCH_RUN_H
 
 #include <poll.h>
 
 #include "harness/launch/channel.h"
-#include "harness/launch/conductor.h"
+#include "harness/launch/coordinator.h"
 #include "harness/launch/ends.h"
 #include "harness/workload.h"
 
-struct member {
-    struct ferry_party party;
+struct process {
+    struct ferry_actor actor;
     char name[FERRY_NAME_SIZE];
-    struct ferry_channel channel;
+    struct ferry_control_channel channel;
     bool alive; /* Started, and not reaped. */
     bool ready;
     bool said_bye;
@@ -29,18 +29,18 @@ struct member {
     struct ferry_text state;
 };
 
-enum strike_kind {
-    STRIKE_LINK_BREAK,
-    STRIKE_RANK_STOP,
-    STRIKE_RANK_CRASH,
-    STRIKE_PROXY_CRASH,
-    STRIKE_RANK_HANG,
-    STRIKE_KIND_COUNT
+enum injection_kind {
+    INJECTION_LINK_BREAK,
+    INJECTION_RANK_STOP,
+    INJECTION_RANK_CRASH,
+    INJECTION_PROXY_CRASH,
+    INJECTION_RANK_HANG,
+    INJECTION_KIND_COUNT
 };
 
 /* A fault that is counted. It strikes once the ranks have posted so many operations. */
-struct strike {
-    enum strike_kind kind;
+struct injection {
+    enum injection_kind kind;
     uint64_t posted;
     struct ferry_random random;
 };
@@ -48,8 +48,8 @@ struct strike {
 struct run {
     const struct ferry_settings *settings;
     const struct ferry_scenario *scenario;
-    struct ferry_crew *crew;
-    const struct ferry_conduct_options *options;
+    struct ferry_spawner *spawner;
+    const struct ferry_coordinate_options *options;
     struct ferry_result *result;
     struct ferry_error *error;
     int status; /* Not 0 once a process found its backend unavailable. */
@@ -59,28 +59,34 @@ struct run {
     uint64_t now_ns;
     uint64_t moved_ns;
 
-    struct member *members; /* The ranks, then the proxies. */
+    struct process *processes; /* The ranks, then the proxies. */
     struct pollfd *polls;
     uint32_t ranks;
     uint32_t count;
+    uint64_t planned; /* Operations. */
     uint64_t posted;
+    uint64_t completed;
 
-    struct strike *strikes; /* In order. */
-    uint32_t strike_count;
+    struct injection *injections; /* In order. */
+    uint32_t injection_count;
     uint32_t struck;
     uint32_t link_breaks_due;
-    struct member *link_seeker; /* It has been asked for a link to break. */
+    struct process *link_seeker; /* It has been asked for a link to break. */
     uint64_t link_retry_ns;
     struct ferry_random link_random;
-    bool *broken; /* By the two ranks of a link. */
+    struct broken_link {
+        uint32_t from; /* Of one channel that it carried. */
+        uint32_t to;
+    } * broken;
+    uint32_t broken_count;
     struct ferry_text log;
     struct ferry_ends ends;
     uint64_t watch_ns;
 };
 
-static inline struct member *run_proxy_of(const struct run *run, uint32_t rank)
+static inline struct process *run_proxy_of(const struct run *run, uint32_t rank)
 {
-    return &run->members[run->ranks + ferry_scenario_host_of(run->scenario, rank)];
+    return &run->processes[run->ranks + ferry_scenario_host_of(run->scenario, rank)];
 }
 
 static inline bool run_is_decided(const struct run *run)
@@ -88,19 +94,17 @@ static inline bool run_is_decided(const struct run *run)
     return run->status || !ferry_result_passed(run->result);
 }
 
-/* members.c */
+/* processes.c */
 /* Starts the process and briefs it. Failure sets the run's status. */
-void run_start(struct run *run, struct member *member);
+void run_start(struct run *run, struct process *process);
 /* Kills it if it is alive, and takes in what it had said. */
-void run_kill(struct run *run, struct member *member);
+void run_kill(struct run *run, struct process *process);
 /* Sends what is waiting, sleeps until a process speaks or until `deadline_ns`, and listens. */
 void run_exchange(struct run *run, uint64_t deadline_ns);
 
-/* strikes.c */
-int run_plan_strikes(struct run *run);
+/* injections.c */
+int run_plan_injections(struct run *run);
 /* Returns when to be called again, if no more is posted. */
-uint64_t run_strike(struct run *run);
-void run_break_link(struct run *run, struct member *member, struct ferry_frame *frame);
-bool run_excuses(const struct run *run, uint32_t rank, uint32_t peer);
+uint64_t run_injection(struct run *run);
 
 #endif

@@ -11,9 +11,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/bytes.h"
 #include "os/clock.h"
 #include "os/text.h"
+#include "util/bytes.h"
 
 int ferry_socket_parse(const char *text, struct ferry_socket_address *address,
                        struct ferry_error *error)
@@ -87,6 +87,19 @@ static int open_for(const struct addrinfo *info)
     return opened < 0 ? -errno : opened;
 }
 
+static bool is_wildcard(const struct sockaddr *address)
+{
+    static const uint8_t mapped_any[16] = {[10] = 0xff, [11] = 0xff};
+    const struct sockaddr_in *v4 = (const void *)address;
+    const struct sockaddr_in6 *v6 = (const void *)address;
+
+    if (address->sa_family == AF_INET)
+        return v4->sin_addr.s_addr == htonl(INADDR_ANY);
+    return address->sa_family == AF_INET6 &&
+           (memcmp(&v6->sin6_addr, &in6addr_any, sizeof(in6addr_any)) == 0 ||
+            memcmp(&v6->sin6_addr, mapped_any, sizeof(mapped_any)) == 0);
+}
+
 static int listen_at(const struct addrinfo *info)
 {
     const int socket = open_for(info);
@@ -111,8 +124,12 @@ int ferry_socket_listen(const struct ferry_socket_address *address, struct ferry
         return socket;
     socket = -EADDRNOTAVAIL;
     for (const struct addrinfo *info = list; info && socket < 0; info = info->ai_next)
-        socket = listen_at(info);
+        socket = is_wildcard(info->ai_addr) ? -EDESTADDRREQ : listen_at(info);
     freeaddrinfo(list);
+    if (socket == -EDESTADDRREQ)
+        return ferry_fail(error, socket,
+                          "%s is every address of this machine; name the one to listen on",
+                          address->host);
     if (socket < 0)
         return ferry_fail(error, socket, "cannot listen on %s:%u: %s", address->host, address->port,
                           strerror(-socket));

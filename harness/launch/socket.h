@@ -1,4 +1,4 @@
-/* TCP between a conductor and processes on other machines. Whoever dials first sends a ticket, a
+/* TCP between a coordinator and processes on other machines. Whoever dials first sends a ticket, a
  * random number that the listener gave out, which says who it is. Failure is a negative errno. */
 #ifndef FERRY_HARNESS_LAUNCH_SOCKET_H
 #define FERRY_HARNESS_LAUNCH_SOCKET_H
@@ -26,7 +26,7 @@ int ferry_socket_name(int socket, bool peer, struct ferry_socket_address *addres
 bool ferry_socket_is_loopback(const struct ferry_socket_address *numeric);
 
 /* These three return a descriptor that does not block, and is closed by exec. */
-/* Port 0 takes a free one. */
+/* On one address: a wildcard is -EDESTADDRREQ. Port 0 takes a free one. */
 int ferry_socket_listen(const struct ferry_socket_address *address, struct ferry_error *error);
 int ferry_socket_accept(int listener);
 int ferry_socket_dial(const struct ferry_socket_address *address, uint64_t ticket,

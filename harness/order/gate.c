@@ -4,9 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/command.h"
-#include "core/list.h"
+#include "core/protocol/command.h"
+#include "harness/snapshot.h"
 #include "os/clock.h"
+#include "util/list.h"
 
 #define PATIENCE_NS (4 * FERRY_SECOND) /* For one step; below the default stall_timeout. */
 #define LOOK_EVERY_NS (200 * FERRY_MICROSECOND)
@@ -44,7 +45,7 @@ struct ferry_gate {
     uint32_t runs_in_turn;
     struct ferry_list waiting;
     struct ferry_list released;
-    struct fence fences[FERRY_RANKS_MAX];
+    struct fence fences[FERRY_SCRIPT_RANKS_MAX];
 };
 
 static struct ferry_gate *gate_of_fabric(const struct ferry_fabric *fabric)
@@ -118,7 +119,8 @@ static uint32_t poll_fabric(struct ferry_fabric *fabric, struct ferry_fabric_eve
     while (count < capacity && !gate->open && gate->fabric_below->poll(fabric, &arrival.event, 1)) {
         if (is_failure(&arrival.event))
             open_gate(gate);
-        if (gate->open || ferry_input_from_event(gate->core, &arrival.event, &arrival.input))
+        if (gate->open ||
+            ferry_input_from_event(gate->script, gate->core, &arrival.event, &arrival.input))
             hold(gate, &arrival);
         else
             events[count++] = arrival.event;
@@ -160,8 +162,8 @@ static int receive(struct ferry_bus *bus, struct ferry_bus_endpoint *endpoint, u
         if (length <= 0 || gate->open)
             return length;
         arrival.length = (uint32_t)length;
-        arrival.ordered =
-            ferry_input_from_message(gate->core, endpoint, message, arrival.length, &arrival.input);
+        arrival.ordered = ferry_input_from_message(gate->script, gate->core, endpoint, message,
+                                                   arrival.length, &arrival.input);
         if (!arrival.ordered && !tears_down(message, arrival.length))
             return length;
         memcpy(arrival.message, message, arrival.length);
@@ -193,7 +195,7 @@ static uint64_t fenced(struct ferry_bus *bus, struct ferry_bus_endpoint *endpoin
     struct ferry_input input;
 
     if (gate->open || !ferry_input_from_fence(gate->core, endpoint, 0, &input) ||
-        input.rank >= FERRY_RANKS_MAX)
+        input.rank >= FERRY_SCRIPT_RANKS_MAX)
         return gate->bus_below->fenced(bus, endpoint);
     gate->fences[input.rank].endpoint = endpoint;
     return gate->fences[input.rank].shown;
@@ -224,6 +226,14 @@ static struct held *find_waiting(struct ferry_gate *gate, const struct ferry_inp
     return NULL;
 }
 
+/* A link opens on the word of its queue pair, which is held, and of its peer, which is not. */
+static bool would_open(const struct ferry_gate *gate, const struct held *held)
+{
+    struct ferry_link_view link;
+
+    return ferry_snapshot_link(gate->core, held->event.qp_number, &link) && link.peer_ready;
+}
+
 /* Opens the gate if something else has come in its place. */
 static bool has_come(struct ferry_gate *gate, const struct ferry_step *first,
                      const struct ferry_step *step)
@@ -242,7 +252,8 @@ static bool has_come(struct ferry_gate *gate, const struct ferry_step *first,
     const struct held *held = find_waiting(gate, wanted, place);
     if (held && held->input.value != wanted->value)
         open_gate(gate);
-    return held && !gate->open;
+    return held && !gate->open &&
+           (wanted->kind != FERRY_INPUT_LINK_OPENS || would_open(gate, held));
 }
 
 static void release(struct ferry_gate *gate, const struct ferry_input *input)

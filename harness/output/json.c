@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "os/clock.h"
 
@@ -58,4 +59,41 @@ int ferry_json_print(json_t *value)
     fputs(ferry_text_string(&text), stdout);
     ferry_text_free(&text);
     return status;
+}
+
+const char *ferry_member_text(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    return text ? text : "";
+}
+
+bool ferry_member_is(const json_t *object, const char *key, const char *text)
+{
+    return strcmp(ferry_member_text(object, key), text) == 0;
+}
+
+uint64_t ferry_member_count(const json_t *object, const char *key)
+{
+    return (uint64_t)json_integer_value(json_object_get(object, key));
+}
+
+double ferry_member_real(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+bool ferry_member_flag(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+size_t ferry_member_size(const json_t *object, const char *key)
+{
+    return json_array_size(json_object_get(object, key));
+}
+
+json_t *ferry_member_item(const json_t *object, const char *key, size_t index)
+{
+    return json_array_get(json_object_get(object, key), index);
 }

@@ -55,7 +55,7 @@ void ferry_verdict_text(const struct ferry_result *result, const char *name, con
                         struct ferry_text *text)
 {
     if (ferry_result_passed(result))
-        ferry_text_printf(text, "pass: %s\n", name);
+        ferry_text_printf(text, "%s: %s\n", ferry_result_verdict(result), name);
     else
         ferry_text_printf(text, "finding (%s): %s\n",
                           ferry_finding_kind_names[result->finding.kind], name);
@@ -76,6 +76,8 @@ void ferry_verdict_text(const struct ferry_result *result, const char *name, con
         ferry_text_printf(text, "  order       %s: %s\n",
                           result->order.reached ? "reached" : "NOT reached", result->order.note);
     add_counters(result, text);
+    if (result->untested[0])
+        ferry_text_printf(text, "\nThis is no pass: %s.\n", result->untested);
     if (!ferry_result_passed(result)) {
         ferry_text_add(text, "\n");
         describe_finding(result, replay, text);
@@ -111,19 +113,22 @@ static json_t *simulated_json(const struct ferry_result *result)
 {
     const double rate = result->busy_ns ? (double)result->bytes / seconds(result->busy_ns) : 0;
 
-    return json_pack("{so so sf so so}", "virtual_s", ferry_json_seconds(result->virtual_ns),
+    return json_pack("{so so sf so so so}", "virtual_s", ferry_json_seconds(result->virtual_ns),
                      "busy_s", ferry_json_seconds(result->busy_ns), "bytes_per_s", rate,
-                     "datagrams", ferry_json_number(result->datagrams), "events",
+                     "datagrams", ferry_json_number(result->datagrams), "misaligned_dmas",
+                     ferry_json_number(result->misaligned_dmas), "events",
                      ferry_json_number(result->events));
 }
 
 json_t *ferry_verdict_json(const struct ferry_result *result, const char *name, const char *replay)
 {
     json_t *object = json_pack("{si ss}", "format", FERRY_RESULT_FORMAT, "verdict",
-                               ferry_result_passed(result) ? "pass" : "finding");
+                               ferry_result_verdict(result));
     char digest[17];
 
     snprintf(digest, sizeof(digest), "%016" PRIx64, result->digest);
+    if (result->untested[0])
+        json_object_set_new(object, "reason", ferry_json_string(result->untested));
     json_object_set_new(object, "scenario", ferry_json_string(name));
     json_object_set_new(object, "build", json_string(ferry_build_id));
     json_object_set_new(object, "fabric", ferry_json_string(result->fabric));
@@ -152,6 +157,13 @@ json_t *ferry_verdict_json(const struct ferry_result *result, const char *name, 
     return object;
 }
 
+static const char *failure_of(const struct ferry_result *result)
+{
+    if (!ferry_result_passed(result))
+        return ferry_finding_kind_names[result->finding.kind];
+    return result->untested[0] ? ferry_result_verdict(result) : NULL;
+}
+
 void ferry_verdict_junit(const struct ferry_result *result, const char *name, const char *replay,
                          struct ferry_junit *junit)
 {
@@ -164,9 +176,8 @@ void ferry_verdict_junit(const struct ferry_result *result, const char *name, co
         .group = group,
         .name = name,
         .wall_ns = result->wall_ns,
-        .failure =
-            ferry_result_passed(result) ? NULL : ferry_finding_kind_names[result->finding.kind],
-        .message = result->finding.message,
+        .failure = failure_of(result),
+        .message = result->untested[0] ? result->untested : result->finding.message,
         .detail = ferry_text_string(&detail),
     };
     ferry_junit_add_case(junit, &test);

@@ -48,54 +48,58 @@ static void name_step(struct line *line, const struct step *step)
         ferry_op_name(operation->op), operation->size, operation->from, operation->to);
 }
 
-static void name_link(struct line *line, const struct ferry_workload *workload,
-                      const struct link *link)
+static void name_exchange(struct line *line, const struct ferry_workload *workload,
+                          const struct exchange *exchange)
 {
     add(line, "rank %u's %s with rank %u", workload->rank,
-        link->way == WAY_MESSAGES ? "messages" : "connection", link->peer);
+        exchange->way == WAY_MESSAGES ? "messages" : "connection", exchange->peer);
 }
 
 /* A connection counts as made before all of it is set up, and only success both ways proves the
  * rest. Messages set things up as they go. */
-static bool is_established(const struct link *link)
+static bool is_established(const struct exchange *exchange)
 {
-    return link && link->way != WAY_MESSAGES && link->out.lane.landed > link->out.lane.first &&
-           link->in.lane.landed > link->in.lane.first;
+    return exchange && exchange->way != WAY_MESSAGES &&
+           exchange->out.stream.landed > exchange->out.stream.first &&
+           exchange->in.stream.landed > exchange->in.stream.first;
 }
 
 void workload_report(struct ferry_workload *workload, enum verdict verdict, const char *checker,
-                     struct link *link, const struct step *step, const char *format, ...)
+                     struct exchange *exchange, const struct step *step, const char *format, ...)
 {
-    const bool excusable = verdict >= VERDICT_FAILURE;
+    const bool fault_may_explain = verdict >= VERDICT_FAILURE;
     struct ferry_violation violation;
     struct line line = {violation.message, sizeof(violation.message)};
     va_list arguments;
 
     if (workload->halted ||
-        (link && (link->muted || (excusable && (link->dooms || link->suspected)))))
+        (exchange &&
+         (exchange->muted || (fault_may_explain && (exchange->must_fail || exchange->suspected)))))
         return;
     violation.corruption = verdict == VERDICT_CORRUPTION;
-    violation.excusable = excusable;
-    violation.in_setup = verdict == VERDICT_SETUP_FAILURE || !is_established(link);
+    violation.fault_may_explain = fault_may_explain;
+    violation.in_setup = verdict == VERDICT_SETUP_FAILURE ||
+                         (verdict != VERDICT_LATE_SHORTAGE && !is_established(exchange));
+    violation.late = false;
     violation.rank = workload->rank;
-    violation.peer = link ? link->peer : workload->rank;
+    violation.peer = exchange ? exchange->peer : workload->rank;
     violation.checker = checker;
     violation.message[0] = '\0';
     if (step)
         name_step(&line, step);
-    else if (link)
-        name_link(&line, workload, link);
+    else if (exchange)
+        name_exchange(&line, workload, exchange);
     else
         add(&line, "rank %u", workload->rank);
     add(&line, ": ");
     va_start(arguments, format);
     add_list(&line, format, arguments);
     va_end(arguments);
-    if (excusable)
+    if (fault_may_explain)
         add(&line, ", and no fault accounts for that");
-    if (link && excusable)
-        link->suspected = true;
-    workload->halted = !excusable;
+    if (exchange && fault_may_explain)
+        exchange->suspected = true;
+    workload->halted = !fault_may_explain;
     workload->host->violate(workload->host, &violation);
 }
 
@@ -103,48 +107,50 @@ static void describe_source(struct line *line, const struct source *out)
 {
     if (out->completed != out->posted) {
         add(line, "; ");
-        name_step(line, lane_step(&out->lane, out->completed));
+        name_step(line, stream_step(&out->stream, out->completed));
         add(line, " is the oldest of %u that have not completed", out->posted - out->completed);
     } else if (out->flush_pending) {
         add(line, "; a flush has not completed");
-    } else if (out->failed && out->lane.has_next) {
+    } else if (out->failed && out->stream.has_next) {
         add(line, "; an operation has failed");
-    } else if (out->lane.has_next) {
-        add(line, "; operation %" PRIu64 " waits for the peer to be ready", out->lane.next.id);
+    } else if (out->stream.has_next) {
+        add(line, "; operation %" PRIu64 " waits for the peer to be ready",
+            stream_next(&out->stream)->id);
     }
-    if (out->lane.loan.region)
+    if (out->stream.extras->borrowed.region)
         add(line, "; a source region is still registered");
 }
 
 static void describe_target(struct line *line, const struct target *in)
 {
-    if (in->retired != in->lane.drawn) {
+    if (in->retired != in->stream.drawn) {
         add(line, "; it expects ");
-        name_step(line, lane_step(&in->lane, in->retired));
-        if (in->retired < in->lane.landed)
+        name_step(line, stream_step(&in->stream, in->retired));
+        if (in->retired < in->stream.landed)
             add(line, ", which has completed at its source");
     }
     if (in->receives)
         add(line, "; %u receives are posted", in->receives);
-    if (in->lane.loan.region)
+    if (in->stream.extras->borrowed.region)
         add(line, "; a target region is still registered");
 }
 
-static const char *link_state_words(const struct link *link)
+static const char *exchange_state_words(const struct exchange *exchange)
 {
-    if (link->state == LINK_IDLE || (link->state == LINK_OPEN && !link->peer_greeted))
+    if (exchange->state == EXCHANGE_IDLE ||
+        (exchange->state == EXCHANGE_OPEN && !exchange->peer_greeted))
         return "waiting for the peer's address";
-    if (link->way == WAY_MESSAGES)
+    if (exchange->way == WAY_MESSAGES)
         return "open";
-    if (link->state != LINK_OPEN)
+    if (exchange->state != EXCHANGE_OPEN)
         return "ended here, and not at the peer";
-    if (!link->connected)
-        return link->connection ? "connecting" : "waiting for the peer to connect";
-    if (link->disconnected)
+    if (!exchange->connected)
+        return exchange->connection ? "connecting" : "waiting for the peer to connect";
+    if (exchange->disconnected)
         return "disconnecting";
-    if (link->peer_down || link->gone)
+    if (exchange->peer_down || exchange->gone)
         return "ended at the peer, and not here";
-    return link->finished ? "finished here" : "connected";
+    return exchange->finished ? "finished here" : "connected";
 }
 
 void ferry_workload_describe(const struct ferry_workload *workload, char *text, size_t capacity)
@@ -157,24 +163,29 @@ void ferry_workload_describe(const struct ferry_workload *workload, char *text, 
     };
     struct line line = {text, capacity};
 
-    text[0] = '\0';
-    if (workload->phase == FERRY_WORKLOAD_DONE)
+    if (workload->calls) {
+        ferry_calls_describe(workload->calls, text, capacity);
         return;
-    if (workload->phase != FERRY_WORKLOAD_RUNNING)
+    }
+    text[0] = '\0';
+    if (workload->status.phase == FERRY_WORKLOAD_DONE)
+        return;
+    if (workload->status.phase != FERRY_WORKLOAD_RUNNING)
         add(&line, "rank %u has no proxy\n", workload->rank);
     else if (workload->stage != STAGE_WORKING)
         add(&line, "rank %u %s\n", workload->rank, stages[workload->stage]);
-    /* Links with work in flight say the most, so they come first. */
+    /* Exchanges with work in flight say the most, so they come first. */
     for (int busy = 1; busy >= 0; busy--) {
-        for (uint32_t number = 0; number < workload->link_count; number++) {
-            const struct link *link = &workload->links[number];
+        for (uint32_t number = 0; number < workload->exchange_count; number++) {
+            const struct exchange *exchange = &workload->exchanges[number];
 
-            if (link->state == LINK_CLOSED || (link->out.completed != link->out.posted) != busy)
+            if (exchange->state == EXCHANGE_CLOSED ||
+                (exchange->out.completed != exchange->out.posted) != busy)
                 continue;
-            name_link(&line, workload, link);
-            add(&line, ": %s", link_state_words(link));
-            describe_source(&line, &link->out);
-            describe_target(&line, &link->in);
+            name_exchange(&line, workload, exchange);
+            add(&line, ": %s", exchange_state_words(exchange));
+            describe_source(&line, &exchange->out);
+            describe_target(&line, &exchange->in);
             add(&line, "\n");
         }
     }

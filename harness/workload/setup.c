@@ -1,55 +1,68 @@
-/* Finds which links a rank has, and lays out their memory. */
+/* Finds which exchanges a rank has, and how much room their streams need. */
 #include <errno.h>
 #include <string.h>
 
 #include "harness/workload/state.h"
 
 enum {
-    STREAM_LINKS = 0x6c696e6b,
-    HEAD_SIZE = 2 * FERRY_GUARD_SIZE, /* Of a region, before its lanes. */
-    TAIL_SIZE = FERRY_GUARD_SIZE,
+    STREAM_EXCHANGES = 0x6c696e6b,
+    FEW_EXCHANGES = 32, /* It is cheaper to look at so many than to keep them in order. */
 };
 
-/* What a lane needs. */
-struct need {
-    uint32_t slots;
-    uint32_t size;
+/* Where the next of each goes, in the allocation that begins with the exchanges. */
+struct places {
+    struct step *step;
+    struct extras *extras; /* NULL if all streams share one. */
 };
 
-/* By whether they are messages, and by enum end. */
-struct peer_needs {
-    struct need lanes[2][2];
-};
-
-static struct peer_needs *needs_of(const struct ferry_workload *workload)
+/* For any operation of up to that size and that many buffers. */
+static uint32_t room_for_any(uint64_t size, uint32_t buffers)
 {
-    return (struct peer_needs *)(workload + 1);
+    return 63 + (uint32_t)ferry_max64(size, sizeof(uint64_t)) + SLACK_MAX + (buffers - 1) * GAP_MAX;
 }
 
-static void add_need(struct need *need, uint32_t size, uint32_t slots_max)
+/* From its first byte. */
+static uint32_t extent_of(const struct ferry_operation *operation)
 {
-    need->slots = ferry_min32(need->slots + 1, slots_max);
-    need->size = ferry_max32(need->size, size);
+    const bool received = operation->op == FERRY_OP_SEND || operation->op == FERRY_OP_MESSAGE_SEND;
+
+    return ferry_max32(operation->size, sizeof(uint64_t)) + (received ? SLACK_MAX : 0) +
+           (operation->buffers - 1U) * GAP_MAX;
+}
+
+/* At both its ends, which must agree on where the slots are. */
+static uint32_t room_for(const struct ferry_operation *operation)
+{
+    return ferry_max32(operation->source_offset, operation->target_offset) + extent_of(operation);
+}
+
+static void add_need(struct need *need, uint32_t room, uint32_t slots_max)
+{
+    need->reuses = need->slots == slots_max;
+    need->slots += !need->reuses;
+    need->room = ferry_max32(need->room, room);
 }
 
 static void survey_list(struct ferry_workload *workload, uint32_t slots_max)
 {
     const struct ferry_scenario *scenario = workload->plan->scenario;
+    const struct ferry_directory *directory = workload->directory;
+    const uint32_t *starts = &directory->starts[workload->rank];
 
-    for (uint32_t i = 0; i < scenario->operation_count; i++) {
-        const struct ferry_scenario_operation *line = &scenario->operations[i];
-        const bool message = line->op == FERRY_OP_MESSAGE_SEND;
+    for (uint32_t i = starts[0]; i < starts[1]; i++) {
+        const uint32_t index = directory->operations[i];
+        const struct ferry_scenario_operation *line = &scenario->operations[index];
+        const enum end end = line->from == workload->rank ? END_SOURCE : END_TARGET;
+        struct peer_needs *needs = &directory->needs[end == END_SOURCE ? line->to : line->from];
 
-        if (line->from == workload->rank)
-            add_need(&needs_of(workload)[line->to].lanes[message][END_SOURCE], line->size,
-                     slots_max);
-        else if (line->to == workload->rank)
-            add_need(&needs_of(workload)[line->from].lanes[message][END_TARGET], line->size,
-                     slots_max);
+        add_need(&needs->streams[line->op == FERRY_OP_MESSAGE_SEND][end],
+                 room_for_any(line->size, FERRY_BUFFERS_MAX), slots_max);
+        directory->successors[index] = scenario->operation_count - needs->first_lines[end];
+        needs->first_lines[end] = scenario->operation_count - index;
     }
 }
 
-/* A short lane gets just what it needs; a long one is not read to its end. */
+/* A short stream gets just what it needs; a long one is not read to its end. */
 static void survey_pattern(const struct ferry_plan *plan, uint32_t from, uint32_t to, enum end end,
                            uint32_t slots_max, struct peer_needs *needs)
 {
@@ -62,16 +75,19 @@ static void survey_pattern(const struct ferry_plan *plan, uint32_t from, uint32_
     ferry_plan_start(plan, from, to, &cursor);
     while ((open[0] || open[1]) && ferry_plan_next(plan, &cursor, &operation)) {
         const bool message = operation.op == FERRY_OP_MESSAGE_SEND;
-        struct need *need = &needs->lanes[message][end];
+        struct need *need = &needs->streams[message][end];
 
         open[message] = need->slots < slots_max;
-        add_need(need, open[message] ? operation.size : (uint32_t)pattern->size.most, slots_max);
+        add_need(need,
+                 open[message] ? room_for(&operation)
+                               : room_for_any(pattern->size.most, pattern->scatter),
+                 slots_max);
     }
 }
 
 static struct ferry_random pair_stream(const struct ferry_workload *workload, uint32_t peer)
 {
-    return ferry_random_stream(workload->plan->scenario->run.seed, STREAM_LINKS,
+    return ferry_random_stream(workload->plan->scenario->run.seed, STREAM_EXCHANGES,
                                (uint64_t)ferry_min32(workload->rank, peer) << 32 |
                                    ferry_max32(workload->rank, peer));
 }
@@ -83,188 +99,199 @@ static bool is_crossed(const struct ferry_workload *workload, uint32_t peer)
     return ferry_random_chance(&random, workload->plan->scenario->workload.crossed_connects);
 }
 
-/* With crossed connects, each rank posts only on the connection that it made. */
-static struct need need_of(const struct ferry_workload *workload, uint32_t peer, enum way way,
-                           enum end end)
+static bool has_exchange(const struct ferry_workload *workload, uint32_t peer, enum way way)
 {
-    const struct need need = needs_of(workload)[peer].lanes[way == WAY_MESSAGES][end];
-    const bool from_lower = (workload->rank < peer) == (end == END_SOURCE);
-    const struct need none = {0, 0};
+    const struct need *streams = workload->directory->needs[peer].streams[way == WAY_MESSAGES];
 
-    if (way == WAY_MESSAGES || !workload->link_numbers[peer * WAY_COUNT + WAY_CROSSED])
-        return need;
-    return from_lower == (way == WAY_FIRST) ? need : none;
+    return (streams[END_SOURCE].slots || streams[END_TARGET].slots) &&
+           (way != WAY_CROSSED || is_crossed(workload, peer));
 }
 
-/* Numbers the links, and returns how many steps their lanes have. */
-static size_t number_links(struct ferry_workload *workload)
+/* With crossed connects, each rank posts only on the connection that it made. */
+static struct need need_of(const struct ferry_workload *workload, const struct exchange *exchange,
+                           bool crossed, enum end end)
+{
+    const bool messages = exchange->way == WAY_MESSAGES;
+    const struct need need = workload->directory->needs[exchange->peer].streams[messages][end];
+    const bool from_lower = (workload->rank < exchange->peer) == (end == END_SOURCE);
+    const struct need none = {0, 0, false};
+
+    return messages || !crossed || from_lower == (exchange->way == WAY_FIRST) ? need : none;
+}
+
+/* One for each slot, and for the operation that waits for a slot. */
+static uint32_t steps_for(const struct need *need)
+{
+    return need->slots ? ferry_power_of_two(need->slots + need->reuses) : 0;
+}
+
+static void open_stream(struct ferry_workload *workload, struct exchange *exchange, bool crossed,
+                        enum end end, struct places *places)
+{
+    const struct need need = need_of(workload, exchange, crossed, end);
+    struct stream *stream = end == END_SOURCE ? &exchange->out.stream : &exchange->in.stream;
+    struct ferry_plan_cursor cursor;
+
+    stream->messages = exchange->way == WAY_MESSAGES;
+    stream->steps = places->step;
+    stream->extras = places->extras ? places->extras++ : &workload->shared_extras;
+    stream->extras->counter_floor = COUNTER_START;
+    if (!need.slots)
+        return;
+    stream->slots = (uint16_t)need.slots;
+    stream->step_mask = (uint16_t)(steps_for(&need) - 1);
+    stream->room = (uint32_t)ferry_round_up(need.room, 64);
+    places->step += steps_for(&need);
+    if (end == END_SOURCE)
+        ferry_plan_start(workload->plan, workload->rank, exchange->peer, &cursor);
+    else
+        ferry_plan_start(workload->plan, exchange->peer, workload->rank, &cursor);
+    if (workload->directory->successors)
+        cursor.index =
+            workload->plan->count - workload->directory->needs[exchange->peer].first_lines[end];
+    workload_stream_look_ahead(workload->directory, stream, &cursor);
+    /* The only operation of a stream needs nothing but its own bytes and their guards. */
+    if (need.slots == 1 && !need.reuses && !workload->meets_garbage) {
+        const struct ferry_operation *only = stream_next(stream);
+
+        stream->lead = end == END_SOURCE ? only->source_offset : only->target_offset;
+        stream->room = stream->lead + extent_of(only);
+    }
+}
+
+static void open_exchange(struct ferry_workload *workload, uint32_t peer, enum way way,
+                          struct places *places)
+{
+    struct ferry_random random = {ferry_random_mix(pair_stream(workload, peer).state + way)};
+    const bool crossed = has_exchange(workload, peer, WAY_CROSSED);
+    struct exchange *exchange = &workload->exchanges[workload->open_exchanges];
+    uint32_t *entry = workload_peer_entry(workload, peer);
+
+    exchange->number = workload->open_exchanges++;
+    exchange->peer = (uint16_t)peer;
+    exchange->way = (uint8_t)way;
+    exchange->bits = ferry_random_next(&random);
+    exchange->active = (workload->rank < peer) == (crossed ? way == WAY_FIRST : exchange->bits & 1);
+    if (exchange->active &&
+        ferry_random_chance(&random, workload->plan->scenario->workload.rejected_connects))
+        exchange->probe = exchange->bits & 2 ? FERRY_REJECTED : FERRY_UNREACHABLE;
+    if (!*entry)
+        *entry = exchange->number + 1;
+    open_stream(workload, exchange, crossed, END_SOURCE, places);
+    open_stream(workload, exchange, crossed, END_TARGET, places);
+}
+
+/* Counts the exchanges, and returns how many steps their streams have. */
+static size_t count_exchanges(struct ferry_workload *workload, uint32_t peer_count)
 {
     size_t steps = 0;
 
-    for (uint32_t peer = 0; peer < workload->plan->ranks; peer++) {
-        const struct peer_needs *needs = &needs_of(workload)[peer];
-        uint16_t *numbers = &workload->link_numbers[(size_t)peer * WAY_COUNT];
+    for (uint32_t i = 0; i < peer_count; i++) {
+        const uint32_t peer = workload->directory->peers[i];
+        const struct peer_needs *needs = &workload->directory->needs[peer];
 
-        if (needs->lanes[0][END_SOURCE].slots || needs->lanes[0][END_TARGET].slots) {
-            numbers[WAY_FIRST] = (uint16_t)++workload->link_count;
-            if (is_crossed(workload, peer))
-                numbers[WAY_CROSSED] = (uint16_t)++workload->link_count;
-        }
-        if (needs->lanes[1][END_SOURCE].slots || needs->lanes[1][END_TARGET].slots)
-            numbers[WAY_MESSAGES] = (uint16_t)++workload->link_count;
-        for (size_t lane = 0; lane < 4; lane++) {
-            const uint32_t slots = needs->lanes[lane / 2][lane % 2].slots;
-
-            steps += slots ? ferry_power_of_two(slots) : 0;
-        }
-        workload->message_origins += needs->lanes[1][END_TARGET].slots > 0;
+        for (enum way way = WAY_FIRST; way < WAY_COUNT; way++)
+            workload->exchange_count += has_exchange(workload, peer, way);
+        for (size_t stream = 0; stream < 4; stream++)
+            steps += steps_for(&needs->streams[stream / 2][stream % 2]);
+        workload->message_origins += needs->streams[1][END_TARGET].slots > 0;
     }
     return steps;
 }
 
-static void open_lane(struct ferry_workload *workload, struct link *link, enum end end,
-                      struct step **steps)
+static bool uses_extras(const struct ferry_scenario *scenario)
 {
-    const struct ferry_scenario *scenario = workload->plan->scenario;
-    const struct need need = need_of(workload, link->peer, link->way, end);
-    struct lane *lane = end == END_SOURCE ? &link->out.lane : &link->in.lane;
-    const uint32_t buffers = scenario->listed ? FERRY_BUFFERS_MAX : scenario->workload.scatter;
-
-    lane->messages = link->way == WAY_MESSAGES;
-    lane->steps = *steps;
-    if (!need.slots)
-        return;
-    lane->slots = need.slots;
-    lane->step_mask = ferry_power_of_two(need.slots) - 1;
-    *steps += lane->step_mask + 1;
-    lane->room = (uint32_t)ferry_round_up(
-        63 + ferry_max32(need.size, sizeof(uint64_t)) + SLACK_MAX + (buffers - 1) * GAP_MAX, 64);
-    if (end == END_SOURCE)
-        ferry_plan_start(workload->plan, workload->rank, link->peer, &lane->cursor);
-    else
-        ferry_plan_start(workload->plan, link->peer, workload->rank, &lane->cursor);
-    workload_lane_look_ahead(workload->plan, lane);
-    (end == END_SOURCE ? &workload->own : &workload->exposed)->size += lane_size(lane);
+    return scenario->listed || scenario->workload.ops & FERRY_WORKLOAD_ATOMIC ||
+           scenario->workload.late_receives || scenario->faults.deregistrations ||
+           scenario->faults.disconnects;
 }
 
-static void open_link(struct ferry_workload *workload, struct link *link, uint32_t peer,
-                      enum way way, struct step **steps)
+/* exchanges | steps | extras | alarms | first_exchanges */
+static int open_exchanges(struct ferry_workload *workload, uint32_t peer_count)
 {
-    struct ferry_random random = {ferry_random_mix(pair_stream(workload, peer).state + way)};
-    const bool crossed = workload_link(workload, peer, WAY_CROSSED);
+    /* Streams with no operation point at a spare step. */
+    const size_t step_count = count_exchanges(workload, peer_count) + 1;
+    const size_t extras_count =
+        uses_extras(workload->plan->scenario) ? 2 * (size_t)workload->exchange_count : 0;
+    const size_t alarm_count = workload->exchange_count > FEW_EXCHANGES ? extras_count / 2 : 0;
+    const uint32_t entry_count = ferry_power_of_two(2 * workload->exchange_count + 2);
 
-    link->number = (uint16_t)(link - workload->links);
-    link->peer = (uint16_t)peer;
-    link->way = (uint8_t)way;
-    link->bits = ferry_random_next(&random);
-    link->active = (workload->rank < peer) == (crossed ? way == WAY_FIRST : link->bits & 1);
-    if (link->active &&
-        ferry_random_chance(&random, workload->plan->scenario->workload.rejected_connects))
-        link->probe = link->bits & 2 ? FERRY_REJECTED : FERRY_UNREACHABLE;
-    link->out.counter_floor = COUNTER_START;
-    open_lane(workload, link, END_SOURCE, steps);
-    open_lane(workload, link, END_TARGET, steps);
-}
-
-static int open_links(struct ferry_workload *workload)
-{
-    /* Lanes with no operation point at a spare step. */
-    const size_t step_count = number_links(workload) + 1;
-
-    workload->links_size =
-        workload->link_count * sizeof(struct link) + step_count * sizeof(struct step);
-    workload->links = workload->allocator->allocate(workload->allocator, workload->links_size,
-                                                    FERRY_ALLOCATE_STATE);
-    if (!workload->links)
+    workload->exchanges_size = workload->exchange_count * sizeof(struct exchange) +
+                               step_count * sizeof(struct step) +
+                               extras_count * sizeof(struct extras) +
+                               alarm_count * sizeof(struct alarm) + entry_count * sizeof(uint32_t);
+    workload->exchanges = workload->allocator->allocate(
+        workload->allocator, workload->exchanges_size, FERRY_ALLOCATE_STATE);
+    if (!workload->exchanges)
         return -ENOMEM;
-    struct step *steps = (struct step *)(workload->links + workload->link_count);
+    struct step *steps = (struct step *)(workload->exchanges + workload->exchange_count);
+    struct extras *extras = (struct extras *)(steps + step_count);
+    struct alarm *alarms = (struct alarm *)(extras + extras_count);
+    struct places places = {steps, extras_count ? extras : NULL};
 
-    for (uint32_t peer = 0; peer < workload->plan->ranks; peer++) {
+    workload->alarms = alarm_count ? alarms : NULL;
+    workload->first_exchanges = (uint32_t *)(alarms + alarm_count);
+    workload->hash_shift = 1 + (uint32_t)__builtin_clz(entry_count);
+    for (uint32_t i = 0; i < peer_count; i++) {
         for (enum way way = WAY_FIRST; way < WAY_COUNT; way++) {
-            struct link *link = workload_link(workload, peer, way);
-
-            if (link)
-                open_link(workload, link, peer, way, &steps);
+            if (has_exchange(workload, workload->directory->peers[i], way))
+                open_exchange(workload, workload->directory->peers[i], way, &places);
         }
     }
-    workload->open_links = workload->link_count;
     return 0;
 }
 
-/* guard | exposed region | guard | own region | guard */
-static int open_memory(struct ferry_workload *workload)
+static int survey_and_open_exchanges(struct ferry_workload *workload)
 {
-    const uint64_t counter = COUNTER_START;
-    struct holding *exposed = &workload->exposed;
-    struct holding *own = &workload->own;
+    const struct ferry_plan *plan = workload->plan;
+    struct ferry_directory *directory = workload->directory;
+    const uint32_t slots_max = workload->window * (workload->distant ? 2 : 1);
+    const uint32_t peer_count = workload_list_peers(directory, workload->rank);
 
-    exposed->size += HEAD_SIZE + TAIL_SIZE;
-    exposed->access = FERRY_ACCESS_ALL;
-    own->size += HEAD_SIZE;
-    own->access = FERRY_ACCESS_LOCAL_WRITE;
-    workload->memory_size = exposed->size + own->size + (size_t)3 * FERRY_GUARD_SIZE;
-    workload->memory = workload->allocator->allocate(workload->allocator, workload->memory_size,
-                                                     FERRY_ALLOCATE_POOL);
-    if (!workload->memory)
-        return -ENOMEM;
-    memset(workload->memory, FERRY_GUARD_BYTE, workload->memory_size);
-    exposed->start = workload->memory + FERRY_GUARD_SIZE;
-    own->start = exposed->start + exposed->size + FERRY_GUARD_SIZE;
-    memcpy(exposed->start + COUNTER_OFFSET, &counter, sizeof(counter));
+    if (plan->scenario->listed)
+        survey_list(workload, slots_max);
+    for (uint32_t i = 0; i < peer_count && !plan->scenario->listed; i++) {
+        const uint32_t peer = directory->peers[i];
 
-    uint8_t *targets = exposed->start + HEAD_SIZE;
-    uint8_t *sources = own->start + HEAD_SIZE;
-
-    for (uint32_t number = 0; number < workload->link_count; number++) {
-        struct link *link = &workload->links[number];
-
-        link->in.lane.area = targets;
-        targets += lane_size(&link->in.lane);
-        link->out.lane.area = sources;
-        sources += lane_size(&link->out.lane);
+        survey_pattern(plan, workload->rank, peer, END_SOURCE, slots_max, &directory->needs[peer]);
+        survey_pattern(plan, peer, workload->rank, END_TARGET, slots_max, &directory->needs[peer]);
     }
-    return 0;
+    const int status = open_exchanges(workload, peer_count);
+
+    for (uint32_t i = 0; i < peer_count; i++)
+        memset(&directory->needs[directory->peers[i]], 0, sizeof(struct peer_needs));
+    return status;
 }
 
-void workload_memory_check(struct ferry_workload *workload)
+uint64_t ferry_workload_exchange_bytes(const struct ferry_scenario *scenario)
 {
-    const uint8_t *counter = workload->exposed.start + COUNTER_OFFSET;
-    const uint8_t *end = workload->exposed.start + workload->exposed.size;
-    const uint8_t *last = workload->memory + workload->memory_size - FERRY_GUARD_SIZE;
-    const char *const place = "the margins of its regions";
+    return sizeof(struct exchange) + 4 * sizeof(uint32_t) +
+           (uses_extras(scenario) ? 2 * sizeof(struct extras) + sizeof(struct alarm) : 0) +
+           (ferry_scenario_has_garbage(scenario) ? 2 * FERRY_GUARD_SIZE : 0);
+}
 
-    for (uint32_t number = 0; number < workload->link_count; number++) {
-        struct link *link = &workload->links[number];
+uint64_t ferry_workload_slot_bytes(const struct ferry_scenario *scenario, uint64_t size)
+{
+    const struct ferry_scenario_workload *pattern = &scenario->workload;
+    const bool single = !scenario->listed && pattern->rounds == 1;
+    const bool received = pattern->ops & (FERRY_WORKLOAD_SEND | FERRY_WORKLOAD_MESSAGE);
+    const uint32_t room =
+        room_for_any(size, scenario->listed ? FERRY_BUFFERS_MAX : pattern->scatter) -
+        (single && !received ? SLACK_MAX : 0);
 
-        workload_sweep(workload, link, link->in.lane.area, lane_size(&link->in.lane),
-                       "the peer's targets");
-        workload_sweep(workload, link, link->out.lane.area, lane_size(&link->out.lane),
-                       "its own buffers");
-    }
-    workload_sweep(workload, NULL, workload->memory, (size_t)(counter - workload->memory), place);
-    workload_sweep(workload, NULL, counter + sizeof(uint64_t),
-                   HEAD_SIZE - COUNTER_OFFSET - sizeof(uint64_t), place);
-    if (!workload->end_undefined)
-        workload_sweep(workload, NULL, end - TAIL_SIZE, TAIL_SIZE, place);
-    workload_sweep(workload, NULL, end, FERRY_GUARD_SIZE + HEAD_SIZE, place);
-    workload_sweep(workload, NULL, last, FERRY_GUARD_SIZE, place);
-    workload_counter_check(workload);
+    return FERRY_GUARD_SIZE + ferry_round_up(room, 64) + (single ? 1 : 2) * sizeof(struct step);
 }
 
 int ferry_workload_open(const struct ferry_workload_setup *setup, struct ferry_workload **opened)
 {
-    const struct ferry_plan *plan = setup->plan;
+    const struct ferry_plan *plan = setup->directory->plan;
     const struct ferry_scenario *scenario = plan->scenario;
-    const uint32_t slots_max = scenario->workload.window * (setup->distant ? 2 : 1);
-    const size_t size = sizeof(struct ferry_workload) +
-                        plan->ranks * (sizeof(struct peer_needs) + WAY_COUNT * sizeof(uint16_t));
-    struct ferry_workload *workload =
-        setup->allocator->allocate(setup->allocator, size, FERRY_ALLOCATE_STATE);
+    struct ferry_workload *workload = FERRY_NEW(setup->allocator, struct ferry_workload);
 
     if (!workload)
         return -ENOMEM;
-    workload->own_size = size;
     workload->plan = plan;
+    workload->directory = setup->directory;
     workload->meets_garbage = ferry_scenario_has_garbage(scenario);
     workload->host = setup->host;
     workload->allocator = setup->allocator;
@@ -273,16 +300,13 @@ int ferry_workload_open(const struct ferry_workload_setup *setup, struct ferry_w
     workload->window = scenario->workload.window;
     workload->takes_turns =
         !scenario->listed && scenario->workload.pattern == FERRY_PATTERN_PINGPONG;
-    workload->link_numbers = (uint16_t *)(needs_of(workload) + plan->ranks);
+    workload->retry_all_ns = FERRY_NEVER;
     ferry_list_init(&workload->due);
     ferry_list_init(&workload->watch);
-    if (scenario->listed)
-        survey_list(workload, slots_max);
-    for (uint32_t peer = 0; peer < plan->ranks && !scenario->listed; peer++) {
-        survey_pattern(plan, setup->rank, peer, END_SOURCE, slots_max, &needs_of(workload)[peer]);
-        survey_pattern(plan, peer, setup->rank, END_TARGET, slots_max, &needs_of(workload)[peer]);
-    }
-    if (open_links(workload) || open_memory(workload)) {
+    ferry_list_init(&workload->refused);
+    if (scenario->workload.program == FERRY_PROGRAM_CALLS
+            ? ferry_calls_open(plan, setup, &workload->status, &workload->calls)
+            : survey_and_open_exchanges(workload) || workload_memory_open(workload)) {
         ferry_workload_close(workload);
         return -ENOMEM;
     }
@@ -294,9 +318,12 @@ void ferry_workload_close(struct ferry_workload *workload)
 {
     struct ferry_allocator *allocator = workload->allocator;
 
+    if (workload->calls)
+        ferry_calls_close(workload->calls);
     if (workload->memory)
         allocator->release(allocator, workload->memory, workload->memory_size, FERRY_ALLOCATE_POOL);
-    if (workload->links)
-        allocator->release(allocator, workload->links, workload->links_size, FERRY_ALLOCATE_STATE);
-    allocator->release(allocator, workload, workload->own_size, FERRY_ALLOCATE_STATE);
+    if (workload->exchanges)
+        allocator->release(allocator, workload->exchanges, workload->exchanges_size,
+                           FERRY_ALLOCATE_STATE);
+    FERRY_DELETE(allocator, workload);
 }

@@ -1,8 +1,8 @@
 /* Where an operation's bytes are, what they should be, and whether they are. */
 #include <string.h>
 
-#include "core/assert.h"
 #include "harness/workload/state.h"
+#include "util/assert.h"
 
 /* A wrong byte. */
 struct flaw {
@@ -11,12 +11,19 @@ struct flaw {
     uint8_t expected;
 };
 
-void workload_lane_look_ahead(const struct ferry_plan *plan, struct lane *lane)
+void workload_stream_look_ahead(const struct ferry_directory *directory, struct stream *stream,
+                                struct ferry_plan_cursor *cursor)
 {
-    lane->next_plan_index = lane->cursor.index;
-    do
-        lane->has_next = ferry_plan_next(plan, &lane->cursor, &lane->next);
-    while (lane->has_next && (lane->next.op == FERRY_OP_MESSAGE_SEND) != lane->messages);
+    struct ferry_operation next;
+
+    do {
+        stream->has_next = ferry_plan_next(directory->plan, cursor, &next);
+        if (directory->successors && stream->has_next)
+            cursor->index = directory->successors[cursor->index - 1];
+    } while (stream->has_next && (next.op == FERRY_OP_MESSAGE_SEND) != stream->messages);
+    if (stream->has_next)
+        stream_step(stream, stream->drawn)->operation = next;
+    stream->plan_index = cursor->index;
 }
 
 static bool can_overlap(const struct ferry_operation *operation)
@@ -25,14 +32,14 @@ static bool can_overlap(const struct ferry_operation *operation)
            operation->op != FERRY_OP_SEND && operation->op != FERRY_OP_MESSAGE_SEND;
 }
 
-bool workload_lane_chain_grows(const struct lane *lane)
+bool workload_stream_chain_grows(const struct stream *stream)
 {
-    if (!lane->has_next || !lane->next.overlapping || lane->drawn == lane->first)
+    if (!stream->has_next || !stream_next(stream)->overlapping || stream->drawn == stream->first)
         return false;
-    const struct step *last = lane_step(lane, lane->drawn - 1);
+    const struct step *last = stream_step(stream, stream->drawn - 1);
 
-    return last->depth + 1U < ferry_min32(CHAIN_MAX, lane->slots) && can_overlap(&lane->next) &&
-           can_overlap(&last->operation) && !is_contended(last);
+    return last->depth + 1U < ferry_min32(CHAIN_MAX, stream->slots) &&
+           can_overlap(stream_next(stream)) && can_overlap(&last->operation) && !is_contended(last);
 }
 
 /* A read that begins a chain counts as writing: its target was filled beforehand. */
@@ -48,11 +55,11 @@ static bool covers(const struct step *step, uint32_t position)
 
 /* The last step up to `index` in its chain that writes that byte of the slot, or NULL. Lowers
  * `*end` to where the answer changes. */
-static const struct step *last_writer(const struct lane *lane, uint32_t index, uint32_t position,
-                                      uint32_t *end)
+static const struct step *last_writer(const struct stream *stream, uint32_t index,
+                                      uint32_t position, uint32_t *end)
 {
     for (;; index--) {
-        const struct step *step = lane_step(lane, index);
+        const struct step *step = stream_step(stream, index);
 
         if (covers(step, position)) {
             *end = ferry_min32(*end, step->start + step->operation.size);
@@ -94,14 +101,14 @@ uint64_t workload_atomic_operand(const struct step *step)
     return 1 + choose(step->operation.bits, CHOICE_OPERAND, ADDEND_MAX);
 }
 
-static void predict_atomic(const struct lane *lane, struct step *step)
+static void predict_atomic(const struct stream *stream, struct step *step)
 {
     uint8_t bytes[sizeof(uint64_t)];
 
     for (uint32_t i = 0; i < sizeof(bytes); i++) {
         uint32_t end = UINT32_MAX;
 
-        bytes[i] = written_byte(last_writer(lane, lane->drawn - 1, step->start + i, &end),
+        bytes[i] = written_byte(last_writer(stream, stream->drawn - 1, step->start + i, &end),
                                 step->start + i);
     }
     memcpy(&step->before, bytes, sizeof(bytes));
@@ -112,9 +119,9 @@ static void predict_atomic(const struct lane *lane, struct step *step)
             choose(step->operation.bits, CHOICE_VARIANT, 4) ? step->operation.bits : step->before;
 }
 
-__attribute__((noinline)) static void join_chain(const struct lane *lane, struct step *step)
+__attribute__((noinline)) static void join_chain(const struct stream *stream, struct step *step)
 {
-    const struct step *last = lane_step(lane, lane->drawn - 1);
+    const struct step *last = stream_step(stream, stream->drawn - 1);
     const uint64_t bits = step->operation.bits;
     uint32_t start = last->start;
 
@@ -123,49 +130,53 @@ __attribute__((noinline)) static void join_chain(const struct lane *lane, struct
         if (!is_atomic(step))
             start -= ferry_min32(start, choose(bits, CHOICE_REACH, step->operation.size));
     }
-    step->start = ferry_min32(start, lane->room - step->operation.size);
+    step->start = ferry_min32(start, stream->room - step->operation.size);
     step->target_slot = last->target_slot;
     step->depth = (uint8_t)(last->depth + 1);
     if (is_atomic(step)) {
         step->start &= ~UINT32_C(7);
-        predict_atomic(lane, step);
+        predict_atomic(stream, step);
     }
 }
 
-struct step *workload_lane_draw(const struct ferry_plan *plan, struct lane *lane)
+struct step *workload_stream_draw(const struct ferry_directory *directory, struct stream *stream)
 {
-    const bool joins = lane->next.overlapping && workload_lane_chain_grows(lane);
-    struct step *step = lane_step(lane, lane->drawn);
+    struct step *step = stream_step(stream, stream->drawn);
+    const bool joins = step->operation.overlapping && workload_stream_chain_grows(stream);
+    struct ferry_plan_cursor cursor = {stream->plan_index, step->operation.from,
+                                       step->operation.to};
 
-    step->operation = lane->next;
-    step->plan_index = lane->next_plan_index;
-    step->start = lane->next.target_offset;
+    step->start = step->operation.target_offset;
     step->sequence = 0;
-    step->own_slot = (uint16_t)lane->next_slot;
-    step->target_slot = (uint16_t)lane->next_slot;
+    step->own_slot = stream->next_slot;
+    step->target_slot = stream->next_slot;
     step->depth = 0;
     step->flags = 0;
     if (joins)
-        join_chain(lane, step);
-    if (++lane->next_slot == lane->slots)
-        lane->next_slot = 0;
-    lane->drawn++;
-    workload_lane_look_ahead(plan, lane);
+        join_chain(stream, step);
+    if (++stream->next_slot == stream->slots)
+        stream->next_slot = 0;
+    stream->drawn++;
+    workload_stream_look_ahead(directory, stream, &cursor);
     return step;
 }
 
-void workload_lane_rewind(const struct ferry_plan *plan, struct lane *lane, uint32_t index)
+void workload_stream_rewind(const struct ferry_directory *directory, struct stream *stream,
+                            uint32_t index)
 {
-    if (index != lane->drawn) {
-        lane->cursor.index = lane_step(lane, index)->plan_index;
-        workload_lane_look_ahead(plan, lane);
+    if (index != stream->drawn) {
+        const struct ferry_operation *again = &stream_step(stream, index)->operation;
+        struct ferry_plan_cursor cursor = {ferry_plan_index_of(directory->plan, again), again->from,
+                                           again->to};
+
+        stream->drawn = index;
+        workload_stream_look_ahead(directory, stream, &cursor);
     }
-    lane->drawn = index;
-    lane->ready = index;
-    lane->landed = index;
-    lane->first = index;
-    lane->next_slot = 0;
-    lane->loan.state = LOAN_NONE;
+    stream->ready = index;
+    stream->landed = index;
+    stream->first = index;
+    stream->next_slot = 0;
+    stream->extras->borrowed.state = BORROWED_NONE;
 }
 
 static bool is_received(const struct step *step)
@@ -173,11 +184,13 @@ static bool is_received(const struct step *step)
     return step->operation.op == FERRY_OP_SEND || step->operation.op == FERRY_OP_MESSAGE_SEND;
 }
 
-static inline uint8_t *first_byte(const struct lane *lane, const struct step *step, enum end end)
+static inline uint8_t *first_byte(const struct stream *stream, const struct step *step,
+                                  enum end end)
 {
     if (end == END_SOURCE)
-        return lane->area + lane_slot_offset(lane, step->own_slot) + step->operation.source_offset;
-    return lane->area + lane_slot_offset(lane, step->target_slot) + step->start;
+        return stream->area + stream_slot_offset(stream, step->own_slot) +
+               step->operation.source_offset;
+    return stream->area + stream_slot_offset(stream, step->target_slot) + step->start;
 }
 
 static uint32_t receive_capacity(const struct ferry_operation *operation)
@@ -212,7 +225,7 @@ static uint32_t scatter(uint8_t *first, uint32_t length, uint32_t count, uint64_
     return count;
 }
 
-uint32_t workload_slot_buffers(const struct lane *lane, const struct step *step, enum end end,
+uint32_t workload_slot_buffers(const struct stream *stream, const struct step *step, enum end end,
                                struct ferry_buffer buffers[FERRY_BUFFERS_MAX])
 {
     const struct ferry_operation *operation = &step->operation;
@@ -223,21 +236,21 @@ uint32_t workload_slot_buffers(const struct lane *lane, const struct step *step,
         length = receive_capacity(operation);
         count = operation->buffers;
     }
-    return scatter(first_byte(lane, step, end), length, count, operation->bits + CHOICE_CUTS + end,
-                   buffers);
+    return scatter(first_byte(stream, step, end), length, count,
+                   operation->bits + CHOICE_CUTS + end, buffers);
 }
 
-void workload_slot_fill(const struct lane *lane, const struct step *step)
+void workload_slot_fill(const struct stream *stream, const struct step *step)
 {
     struct ferry_buffer buffers[FERRY_BUFFERS_MAX];
     size_t done = 0;
 
     if (step->operation.buffers == 1) {
-        ferry_payload_fill(first_byte(lane, step, END_SOURCE), step->operation.size,
+        ferry_payload_fill(first_byte(stream, step, END_SOURCE), step->operation.size,
                            step->operation.bits, 0);
         return;
     }
-    const uint32_t count = workload_slot_buffers(lane, step, END_SOURCE, buffers);
+    const uint32_t count = workload_slot_buffers(stream, step, END_SOURCE, buffers);
 
     for (uint32_t i = 0; i < count; i++) {
         ferry_payload_fill(buffers[i].address, buffers[i].length, step->operation.bits, done);
@@ -254,18 +267,18 @@ static struct ferry_buffer span_of(const struct ferry_buffer *buffers, uint32_t 
     return span;
 }
 
-struct ferry_buffer workload_slot_span(const struct lane *lane, const struct step *step,
+struct ferry_buffer workload_slot_span(const struct stream *stream, const struct step *step,
                                        enum end end)
 {
     struct ferry_buffer buffers[FERRY_BUFFERS_MAX];
 
-    return span_of(buffers, workload_slot_buffers(lane, step, end, buffers));
+    return span_of(buffers, workload_slot_buffers(stream, step, end, buffers));
 }
 
-void workload_slot_wipe(const struct lane *lane, const struct step *step, enum end end)
+void workload_slot_wipe(const struct stream *stream, const struct step *step, enum end end)
 {
     struct ferry_buffer buffers[FERRY_BUFFERS_MAX];
-    const uint32_t count = workload_slot_buffers(lane, step, end, buffers);
+    const uint32_t count = workload_slot_buffers(stream, step, end, buffers);
 
     for (uint32_t i = 0; i < count; i++)
         memset(buffers[i].address, FERRY_GUARD_BYTE, buffers[i].length);
@@ -273,11 +286,11 @@ void workload_slot_wipe(const struct lane *lane, const struct step *step, enum e
 
 /* How many bytes, from `position` of the slot, a later step of the chain accounts for. It may have
  * taken effect already, unless a fence keeps it behind a read. */
-static uint32_t overtaken(const struct lane *lane, uint32_t index, enum end end, uint32_t position,
-                          const uint8_t *bytes, uint32_t length)
+static uint32_t overtaken(const struct stream *stream, uint32_t index, enum end end,
+                          uint32_t position, const uint8_t *bytes, uint32_t length)
 {
-    for (index++; index != lane->drawn && lane_step(lane, index)->depth; index++) {
-        const struct step *later = lane_step(lane, index);
+    for (index++; index != stream->drawn && stream_step(stream, index)->depth; index++) {
+        const struct step *later = stream_step(stream, index);
 
         if (!covers(later, position) ||
             (end == END_SOURCE && later->operation.fence != FERRY_FENCE_NONE))
@@ -293,21 +306,21 @@ static uint32_t overtaken(const struct lane *lane, uint32_t index, enum end end,
 
 /* Whether `bytes` are the target's slot, from `position` on, as it is once step `index` has taken
  * effect. */
-static bool image_holds(const struct lane *lane, uint32_t index, enum end end, uint32_t position,
-                        const uint8_t *bytes, uint32_t length, struct flaw *flaw)
+static bool image_holds(const struct stream *stream, uint32_t index, enum end end,
+                        uint32_t position, const uint8_t *bytes, uint32_t length, struct flaw *flaw)
 {
     const uint32_t stop = position + length;
 
     while (position < stop) {
         uint32_t change = stop;
-        const struct step *writer = last_writer(lane, index, position, &change);
+        const struct step *writer = last_writer(stream, index, position, &change);
         uint32_t right = written_match(writer, position, bytes, change - position);
 
         if (!right)
-            right = overtaken(lane, index, end, position, bytes, change - position);
+            right = overtaken(stream, index, end, position, bytes, change - position);
         if (!right) {
             flaw->place = bytes;
-            flaw->position = (int64_t)position - lane_step(lane, index)->start;
+            flaw->position = (int64_t)position - stream_step(stream, index)->start;
             flaw->expected = written_byte(writer, position);
             return false;
         }
@@ -327,15 +340,15 @@ static bool payload_flaw(const struct step *step, const uint8_t *place, size_t p
 }
 
 /* With `take`, wipes what is right. */
-static bool buffers_hold(const struct lane *lane, uint32_t index, enum end end,
+static bool buffers_hold(const struct stream *stream, uint32_t index, enum end end,
                          const struct ferry_buffer *buffers, uint32_t count, bool take,
                          struct flaw *flaw)
 {
-    const struct step *step = lane_step(lane, index);
+    const struct step *step = stream_step(stream, index);
     const uint64_t key = step->operation.bits;
     /* Only a chain mixes payloads; but a later write may overtake the step that begins one. */
     const bool in_chain =
-        step->depth || (index + 1 != lane->drawn && lane_step(lane, index + 1)->depth);
+        step->depth || (index + 1 != stream->drawn && stream_step(stream, index + 1)->depth);
     const bool is_image = in_chain && (end == END_TARGET || step->operation.op == FERRY_OP_READ);
     uint32_t done = 0;
 
@@ -345,7 +358,7 @@ static bool buffers_hold(const struct lane *lane, uint32_t index, enum end end,
             (uint32_t)ferry_min64(buffers[i].length, step->operation.size - done);
 
         if (is_image) {
-            if (!image_holds(lane, index, end, step->start + done, bytes, length, flaw))
+            if (!image_holds(stream, index, end, step->start + done, bytes, length, flaw))
                 return false;
             if (take)
                 memset(bytes, FERRY_GUARD_BYTE, length);
@@ -361,37 +374,37 @@ static bool buffers_hold(const struct lane *lane, uint32_t index, enum end end,
     return true;
 }
 
-static bool slot_holds(const struct lane *lane, uint32_t index, enum end end, struct flaw *flaw)
+static bool slot_holds(const struct stream *stream, uint32_t index, enum end end, struct flaw *flaw)
 {
     struct ferry_buffer buffers[FERRY_BUFFERS_MAX];
-    const uint32_t count = workload_slot_buffers(lane, lane_step(lane, index), end, buffers);
+    const uint32_t count = workload_slot_buffers(stream, stream_step(stream, index), end, buffers);
 
-    return buffers_hold(lane, index, end, buffers, count, false, flaw);
+    return buffers_hold(stream, index, end, buffers, count, false, flaw);
 }
 
-bool workload_slot_holds(const struct lane *lane, uint32_t index, enum end end)
+bool workload_slot_holds(const struct stream *stream, uint32_t index, enum end end)
 {
     struct flaw flaw;
 
-    return slot_holds(lane, index, end, &flaw);
+    return slot_holds(stream, index, end, &flaw);
 }
 
-static const struct lane *lane_at(const struct link *link, enum end end)
+static const struct stream *stream_at(const struct exchange *exchange, enum end end)
 {
-    return end == END_SOURCE ? &link->out.lane : &link->in.lane;
+    return end == END_SOURCE ? &exchange->out.stream : &exchange->in.stream;
 }
 
-static bool report_flaw(struct ferry_workload *workload, struct link *link, uint32_t index,
+static bool report_flaw(struct ferry_workload *workload, struct exchange *exchange, uint32_t index,
                         enum end end, const char *occasion, const struct flaw *flaw)
 {
-    const struct step *step = lane_step(lane_at(link, end), index);
+    const struct step *step = stream_step(stream_at(exchange, end), index);
     const bool changed_source = end == END_SOURCE && step->operation.op != FERRY_OP_READ;
     const char *checker = step->depth ? "order of effects" : "payload";
     const char *place = end == END_SOURCE ? "its buffer" : "its target";
 
-    workload_report(workload, VERDICT_CORRUPTION, changed_source ? "source buffer" : checker, link,
-                    step, "when %s, byte %lld of %s was 0x%02x and not 0x%02x%s%s", occasion,
-                    (long long)flaw->position, place, *flaw->place, flaw->expected,
+    workload_report(workload, VERDICT_CORRUPTION, changed_source ? "source buffer" : checker,
+                    exchange, step, "when %s, byte %lld of %s was 0x%02x and not 0x%02x%s%s",
+                    occasion, (long long)flaw->position, place, *flaw->place, flaw->expected,
                     *flaw->place == FERRY_GUARD_BYTE
                         ? ": it was not written yet, or came from a buffer already given back"
                         : "",
@@ -400,8 +413,8 @@ static bool report_flaw(struct ferry_workload *workload, struct link *link, uint
     return false;
 }
 
-static bool guards_hold(struct ferry_workload *workload, struct link *link, const struct step *step,
-                        enum end end, struct ferry_buffer span)
+static bool guards_hold(struct ferry_workload *workload, struct exchange *exchange,
+                        const struct step *step, enum end end, struct ferry_buffer span)
 {
     const uint8_t *first = (const uint8_t *)span.address - FERRY_GUARD_SIZE;
     const size_t length = span.length + (size_t)2 * FERRY_GUARD_SIZE;
@@ -411,14 +424,14 @@ static bool guards_hold(struct ferry_workload *workload, struct link *link, cons
     if (right == length)
         return true;
     if (inside && step->flags & STEP_UNTOUCHED)
-        workload_report(workload, VERDICT_CORRUPTION, "forbidden write", link, step,
+        workload_report(workload, VERDICT_CORRUPTION, "forbidden write", exchange, step,
                         "byte %zu of its %s became 0x%02x, though %s", right - FERRY_GUARD_SIZE,
                         end == END_SOURCE ? "buffer" : "target", first[right],
                         step->operation.fault == FERRY_OPERATION_SHORT_RECEIVE
                             ? "the receive was too small"
                             : "the region had been deregistered");
     else
-        workload_report(workload, VERDICT_CORRUPTION, "guard bytes", link, step,
+        workload_report(workload, VERDICT_CORRUPTION, "guard bytes", exchange, step,
                         "a guard byte became 0x%02x, at offset %lld from its %s, which spans %zu "
                         "bytes",
                         first[right], (long long)right - FERRY_GUARD_SIZE,
@@ -427,72 +440,74 @@ static bool guards_hold(struct ferry_workload *workload, struct link *link, cons
 }
 
 /* A buffer that was wiped early is judged by what it held then. */
-static bool was_whole(struct ferry_workload *workload, struct link *link, const struct step *step,
-                      const char *occasion)
+static bool was_whole(struct ferry_workload *workload, struct exchange *exchange,
+                      const struct step *step, const char *occasion)
 {
     if (!(step->flags & STEP_WHOLE))
-        workload_report(workload, VERDICT_CORRUPTION, "payload", link, step, "%s, but %s", occasion,
+        workload_report(workload, VERDICT_CORRUPTION, "payload", exchange, step, "%s, but %s",
+                        occasion,
                         step->operation.fault == FERRY_OPERATION_SHORT_RECEIVE
                             ? "its receive was too small"
                             : "its bytes were not all there when the region was deregistered");
     return step->flags & STEP_WHOLE;
 }
 
-bool workload_slot_verify(struct ferry_workload *workload, struct link *link, uint32_t index,
-                          enum end end, const char *occasion)
+bool workload_slot_verify(struct ferry_workload *workload, struct exchange *exchange,
+                          uint32_t index, enum end end, const char *occasion)
 {
-    const struct lane *lane = lane_at(link, end);
-    const struct step *step = lane_step(lane, index);
+    const struct stream *stream = stream_at(exchange, end);
+    const struct step *step = stream_step(stream, index);
     struct flaw flaw;
 
     if (step->flags & STEP_UNTOUCHED)
-        return was_whole(workload, link, step, occasion);
-    return slot_holds(lane, index, end, &flaw) ||
-           report_flaw(workload, link, index, end, occasion, &flaw);
+        return was_whole(workload, exchange, step, occasion);
+    return slot_holds(stream, index, end, &flaw) ||
+           report_flaw(workload, exchange, index, end, occasion, &flaw);
 }
 
-__attribute__((noinline)) static bool take_chain(struct ferry_workload *workload, struct link *link,
-                                                 uint32_t index)
+__attribute__((noinline)) static bool take_chain(struct ferry_workload *workload,
+                                                 struct exchange *exchange, uint32_t index)
 {
-    const struct lane *lane = &link->in.lane;
-    const struct step *step = lane_step(lane, index);
-    uint8_t *slot = lane->area + lane_slot_offset(lane, step->target_slot);
+    const struct stream *stream = &exchange->in.stream;
+    const struct step *step = stream_step(stream, index);
+    uint8_t *slot = stream->area + stream_slot_offset(stream, step->target_slot);
     uint32_t low = UINT32_MAX;
     uint32_t high = 0;
     struct flaw flaw;
 
     for (uint32_t back = 0; back <= step->depth; back++) {
-        const struct step *member = lane_step(lane, index - back);
+        const struct step *member = stream_step(stream, index - back);
 
         low = ferry_min32(low, member->start);
         high = ferry_max32(high, member->start + member->operation.size);
     }
     const struct ferry_buffer span = {slot + low, high - low, NULL};
 
-    if (!image_holds(lane, index, END_TARGET, low, span.address, high - low, &flaw))
-        return report_flaw(workload, link, index, END_TARGET, "it had completed", &flaw);
+    if (!image_holds(stream, index, END_TARGET, low, span.address, high - low, &flaw))
+        return report_flaw(workload, exchange, index, END_TARGET, "it had completed", &flaw);
     memset(span.address, FERRY_GUARD_BYTE, span.length);
     return ferry_guards_intact(span.address, span.length) ||
-           guards_hold(workload, link, step, END_TARGET, span);
+           guards_hold(workload, exchange, step, END_TARGET, span);
 }
 
 __attribute__((noinline)) static bool take_buffers(struct ferry_workload *workload,
-                                                   struct link *link, uint32_t index, enum end end)
+                                                   struct exchange *exchange, uint32_t index,
+                                                   enum end end)
 {
-    const struct lane *lane = lane_at(link, end);
-    const struct step *step = lane_step(lane, index);
+    const struct stream *stream = stream_at(exchange, end);
+    const struct step *step = stream_step(stream, index);
     struct ferry_buffer buffers[FERRY_BUFFERS_MAX];
-    const uint32_t count = workload_slot_buffers(lane, step, end, buffers);
+    const uint32_t count = workload_slot_buffers(stream, step, end, buffers);
     struct flaw flaw;
 
     if (step->flags & STEP_UNTOUCHED) {
-        if (!(step->flags & STEP_FAILED) && !was_whole(workload, link, step, "it completed"))
+        if (!(step->flags & STEP_FAILED) && !was_whole(workload, exchange, step, "it completed"))
             return false;
     } else if (step->flags & STEP_FAILED &&
                (end == END_TARGET || step->operation.op == FERRY_OP_READ)) {
-        workload_slot_wipe(lane, step, end);
-    } else if (!buffers_hold(lane, index, end, buffers, count, true, &flaw)) {
-        return report_flaw(workload, link, index, end, "it had completed", &flaw);
+        workload_slot_wipe(stream, step, end);
+    } else if (!buffers_hold(stream, index, end, buffers, count, true, &flaw)) {
+        return report_flaw(workload, exchange, index, end, "it had completed", &flaw);
     } else if (end == END_SOURCE || !is_received(step)) {
         /* What was just wiped needs no second look, but the gaps do. */
         bool intact = true;
@@ -502,33 +517,42 @@ __attribute__((noinline)) static bool take_buffers(struct ferry_workload *worklo
         if (intact)
             return true;
     }
-    return guards_hold(workload, link, step, end, span_of(buffers, count));
+    return guards_hold(workload, exchange, step, end, span_of(buffers, count));
 }
 
-bool workload_slot_take(struct ferry_workload *workload, struct link *link, uint32_t index,
+bool workload_slot_take(struct ferry_workload *workload, struct exchange *exchange, uint32_t index,
                         enum end end)
 {
-    const struct lane *lane = lane_at(link, end);
-    const struct step *step = lane_step(lane, index);
+    const struct stream *stream = stream_at(exchange, end);
+    const struct step *step = stream_step(stream, index);
     const struct ferry_operation *operation = &step->operation;
 
     if (operation->op <= FERRY_OP_WRITE_IMM && !(step->flags & (STEP_UNTOUCHED | STEP_FAILED)) &&
         (end == END_SOURCE ? operation->buffers == 1 : step->depth == 0) &&
-        ferry_payload_take_quickly(first_byte(lane, step, end), operation->size, operation->bits))
+        ferry_payload_take_quickly(first_byte(stream, step, end), operation->size, operation->bits))
         return true;
     if (end == END_TARGET && step->depth)
-        return take_chain(workload, link, index);
-    return take_buffers(workload, link, index, end);
+        return take_chain(workload, exchange, index);
+    return take_buffers(workload, exchange, index, end);
 }
 
-bool workload_sweep(struct ferry_workload *workload, struct link *link, const uint8_t *bytes,
-                    size_t length, const char *place)
+bool workload_sweep(struct ferry_workload *workload, struct exchange *exchange,
+                    const uint8_t *bytes, size_t length, const char *place)
 {
     const size_t right = ferry_guard_match(bytes, length);
 
     if (right < length)
-        workload_report(workload, VERDICT_CORRUPTION, "stray write", link, NULL,
+        workload_report(workload, VERDICT_CORRUPTION, "stray write", exchange, NULL,
                         "with no operation under way there, byte %zu of %s became 0x%02x", right,
                         place, bytes[right]);
     return right == length;
+}
+
+void workload_sweep_stream(struct ferry_workload *workload, struct exchange *exchange, enum end end)
+{
+    const struct stream *stream = stream_at(exchange, end);
+
+    workload_sweep(workload, exchange, stream->area + stream->lead,
+                   stream_size(stream) - stream->lead,
+                   end == END_SOURCE ? "its own buffers" : "the peer's targets");
 }

@@ -18,44 +18,44 @@ static bool has_buffers(const struct step *step)
     return step->operation.op <= FERRY_OP_READ || step->operation.op == FERRY_OP_MESSAGE_SEND;
 }
 
-static bool is_my_turn(const struct ferry_workload *workload, const struct link *link,
+static bool is_my_turn(const struct ferry_workload *workload, const struct exchange *exchange,
                        const struct ferry_operation *operation)
 {
     uint64_t arrived = 0;
 
-    for (enum way way = WAY_FIRST; way < WAY_COUNT; way++) {
-        const struct link *other = workload_link(workload, link->peer, way);
-
-        arrived += other ? other->in.lane.landed : 0;
-    }
+    for (struct exchange *other = workload_first_exchange(workload, exchange->peer); other;
+         other = workload_next_exchange(workload, other))
+        arrived += other->in.stream.landed;
     return arrived >=
            operation->id / workload->plan->round_count + (operation->from > operation->to);
 }
 
-struct step *workload_source_next(struct ferry_workload *workload, struct link *link)
+struct step *workload_source_next(struct ferry_workload *workload, struct exchange *exchange)
 {
-    struct source *out = &link->out;
-    struct lane *lane = &out->lane;
+    struct source *out = &exchange->out;
+    struct stream *stream = &out->stream;
 
-    if (out->posted == lane->ready || out->posted - out->completed >= workload->window)
+    if (out->posted == stream->ready || out->posted - out->completed >= workload->window)
         return NULL;
-    if (out->posted != lane->drawn)
-        return lane_step(lane, out->posted);
-    if (!lane->has_next || (workload->takes_turns && !is_my_turn(workload, link, &lane->next)))
+    if (out->posted != stream->drawn)
+        return stream_step(stream, out->posted);
+    if (!stream->has_next ||
+        (workload->takes_turns && !is_my_turn(workload, exchange, stream_next(stream))))
         return NULL;
-    struct step *step = workload_lane_draw(workload->plan, lane);
+    struct step *step = workload_stream_draw(workload->directory, stream);
 
     if (has_buffers(step) && step->operation.op != FERRY_OP_READ)
-        workload_slot_fill(lane, step);
+        workload_slot_fill(stream, step);
     return step;
 }
 
-void workload_source_posted(struct ferry_workload *workload, struct link *link, struct step *step)
+void workload_source_posted(struct ferry_workload *workload, struct exchange *exchange,
+                            struct step *step)
 {
-    step->sequence = link->out.sequence++;
-    link->out.posted++;
-    workload->tally.posted++;
-    workload->progress++;
+    step->sequence = exchange->out.sequence++;
+    exchange->out.posted++;
+    workload->status.tally.posted++;
+    workload->status.progress++;
     workload_observe(workload, FERRY_WORKLOAD_POSTED, step, FERRY_OK);
 }
 
@@ -69,27 +69,27 @@ static void aim_atomic(const struct source *out, struct step *step, struct ferry
         return;
     }
     /* The counter only grows. A swap guesses that nobody else has touched it. */
-    step->before = out->counter_floor;
+    step->before = out->stream.extras->counter_floor;
     work->offset = COUNTER_OFFSET;
     work->compare = step->before;
     work->operand = workload_atomic_operand(step) + (adds ? 0 : step->before);
 }
 
-static void aim_badly(const struct source *out, const struct step *step, struct ferry_key *garbled,
-                      struct ferry_work *work)
+static void aim_badly(const struct greeting *peer, const struct step *step,
+                      struct ferry_key *garbled, struct ferry_work *work)
 {
     switch (choose(step->operation.bits, CHOICE_VARIANT, BAD_KEY_COUNT)) {
     case BAD_KEY_GARBLED:
         for (size_t i = 0; i < sizeof(garbled->bytes); i++)
-            garbled->bytes[i] = out->key.bytes[i] ^ 0x5a;
+            garbled->bytes[i] = peer->key.bytes[i] ^ 0x5a;
         work->key = garbled;
         break;
     case BAD_KEY_NO_RIGHT:
-        work->key = &out->closed_key;
+        work->key = &peer->closed_key;
         work->offset = 0;
         break;
     case BAD_KEY_PAST_THE_END:
-        work->offset = out->target_size;
+        work->offset = peer->region_size;
         if (!is_atomic(step))
             work->offset -= ferry_min32(step->operation.size - 1, FERRY_GUARD_SIZE);
         break;
@@ -99,60 +99,60 @@ static void aim_badly(const struct source *out, const struct step *step, struct 
     }
 }
 
-/* False if the operation has to wait for its loan. */
+/* False if the operation has to wait for its borrowed region. */
 __attribute__((noinline)) static bool
-arrange_fault(struct ferry_workload *workload, struct link *link, const struct step *step,
+arrange_fault(struct ferry_workload *workload, struct exchange *exchange, const struct step *step,
               struct ferry_key *garbled, struct ferry_work *work, struct ferry_region **region)
 {
-    struct loan *loan = &link->out.lane.loan;
+    struct borrowed *borrowed = &exchange->out.stream.extras->borrowed;
 
     if (step->operation.fault == FERRY_OPERATION_BAD_KEY) {
-        aim_badly(&link->out, step, garbled, work);
+        aim_badly(exchange->greeting, step, garbled, work);
     } else if (target_lends(step)) {
-        work->key = &link->out.loan_key;
+        work->key = &exchange->out.stream.extras->borrowed_key;
         work->offset = 0;
     } else if (step->operation.fault == FERRY_OPERATION_DEREGISTER) {
-        if (loan->state == LOAN_NONE) {
-            loan->state = LOAN_WANTED;
-            loan->index = link->out.posted;
-            loan->due_ns = 0;
-            workload_loan_advance(workload, link, END_SOURCE);
+        if (borrowed->state == BORROWED_NONE) {
+            borrowed->state = BORROWED_WANTED;
+            borrowed->index = exchange->out.posted;
+            borrowed->due_ns = 0;
+            workload_borrowed_advance(workload, exchange, END_SOURCE);
         }
-        *region = loan->region;
-        return loan->state == LOAN_HELD;
+        *region = borrowed->region;
+        return borrowed->state == BORROWED_HELD;
     }
     return true;
 }
 
-static void follow_fault(struct ferry_workload *workload, struct link *link,
+static void follow_fault(struct ferry_workload *workload, struct exchange *exchange,
                          const struct step *step)
 {
-    struct source *out = &link->out;
+    struct source *out = &exchange->out;
 
-    link->dooms++;
+    exchange->must_fail++;
     if (target_lends(step)) {
-        workload_note(workload, link, NOTE_LOAN_USED, 0);
+        workload_control(workload, exchange, CONTROL_BORROWED_USED, 0);
     } else if (step->operation.fault == FERRY_OPERATION_DEREGISTER) {
-        out->lane.loan.state = LOAN_USED;
-        out->lane.loan.due_ns = workload_delay(workload, step);
-        workload_watch(workload, link, out->lane.loan.due_ns);
+        out->stream.extras->borrowed.state = BORROWED_USED;
+        out->stream.extras->borrowed.due_ns = workload_delay(workload, step);
+        workload_watch(workload, exchange, out->stream.extras->borrowed.due_ns);
     } else if (step->operation.fault == FERRY_OPERATION_DISCONNECT && !out->disconnecting) {
         out->disconnecting = true;
-        out->due_ns = workload_delay(workload, step);
+        out->stream.extras->due_ns = workload_delay(workload, step);
     }
 }
 
-static bool submit(struct ferry_workload *workload, struct link *link, const struct step *step,
-                   const struct ferry_work *work)
+static bool submit(struct ferry_workload *workload, struct exchange *exchange,
+                   const struct step *step, const struct ferry_work *work)
 {
-    const int error = ferry_client_post(workload->client, link->connection, work);
+    const int error = ferry_client_post(workload->client, exchange->connection, work);
 
     if (error == -EAGAIN)
-        workload_watch(workload, link, FERRY_NEVER);
+        workload_await_room(workload, exchange);
     else if (error == -ENOTCONN || error == -ECONNRESET)
-        link->may_post = false; /* Its last event will say why. */
+        exchange->may_post = false; /* Its last event will say why. */
     else if (error)
-        workload_report(workload, VERDICT_COMPLETION, "post refused", link, step,
+        workload_report(workload, VERDICT_COMPLETION, "post refused", exchange, step,
                         "sound work was refused: %s", strerror(-error));
     return !error;
 }
@@ -162,60 +162,60 @@ static uint32_t queue_room(const struct ferry_workload *workload, const struct s
     return workload->capabilities.queue_depth - (out->posted - out->completed + out->flush_pending);
 }
 
-static bool post(struct ferry_workload *workload, struct link *link, struct step *step)
+static bool post(struct ferry_workload *workload, struct exchange *exchange, struct step *step)
 {
     const struct ferry_operation *operation = &step->operation;
-    struct source *out = &link->out;
+    struct source *out = &exchange->out;
     struct ferry_region *region = workload->own.region;
     struct ferry_buffer buffers[FERRY_BUFFERS_MAX];
     struct ferry_key garbled;
     /* A queue full of unsignalled work would have no room for the flush that reports it. */
     const bool signalled = !operation->unsignalled || queue_room(workload, out) == 1;
     struct ferry_work work = {
-        .id = work_id(link, WORK_OPERATION, out->posted),
+        .id = work_id(exchange, WORK_OPERATION, out->posted),
         .op = operation->op,
         .fence = operation->fence,
         .flags = (signalled ? 0 : FERRY_UNSIGNALLED) | (operation->bits & 2 ? FERRY_MORE : 0),
         .buffers = buffers,
-        .key = &out->key,
+        .key = &exchange->greeting->key,
         .offset =
-            out->target_offset + lane_slot_offset(&out->lane, step->target_slot) + step->start,
+            out->target_offset + stream_slot_offset(&out->stream, step->target_slot) + step->start,
         .immediate = immediate_of(step),
     };
 
     if (has_buffers(step))
-        work.buffer_count = workload_slot_buffers(&out->lane, step, END_SOURCE, buffers);
+        work.buffer_count = workload_slot_buffers(&out->stream, step, END_SOURCE, buffers);
     else if (is_atomic(step))
         aim_atomic(out, step, &work);
-    if (operation->fault && !arrange_fault(workload, link, step, &garbled, &work, &region))
+    if (operation->fault && !arrange_fault(workload, exchange, step, &garbled, &work, &region))
         return false;
     for (uint32_t i = 0; i < work.buffer_count; i++)
         buffers[i].region = region;
-    if (!submit(workload, link, step, &work))
+    if (!submit(workload, exchange, step, &work))
         return false;
-    workload_source_posted(workload, link, step);
+    workload_source_posted(workload, exchange, step);
     if (signalled) {
         step->flags |= STEP_SIGNALLED;
         if (!workload->capabilities.eager_completion || operation->op == FERRY_OP_FLUSH)
             out->settling = out->posted;
     }
     if (operation->fault)
-        follow_fault(workload, link, step);
+        follow_fault(workload, exchange, step);
     return true;
 }
 
 /* Unsignalled and eagerly completed work is known to have landed only through a later flush. */
-static void flush_if_needed(struct ferry_workload *workload, struct link *link)
+static void flush_if_needed(struct ferry_workload *workload, struct exchange *exchange)
 {
-    struct source *out = &link->out;
+    struct source *out = &exchange->out;
 
-    if (out->settling != out->lane.landed || out->posted == out->settling || out->flush_pending ||
-        !queue_room(workload, out) || !link->may_post)
+    if (out->settling != out->stream.landed || out->posted == out->settling || out->flush_pending ||
+        !queue_room(workload, out) || !exchange->may_post)
         return;
-    const struct ferry_work work = {.id = work_id(link, WORK_FLUSH, out->posted),
+    const struct ferry_work work = {.id = work_id(exchange, WORK_FLUSH, out->posted),
                                     .op = FERRY_OP_FLUSH};
 
-    if (!submit(workload, link, NULL, &work))
+    if (!submit(workload, exchange, NULL, &work))
         return;
     out->sequence++;
     out->flush_pending = true;
@@ -223,45 +223,45 @@ static void flush_if_needed(struct ferry_workload *workload, struct link *link)
     out->settling = out->posted;
 }
 
-void workload_source_advance(struct ferry_workload *workload, struct link *link)
+void workload_source_advance(struct ferry_workload *workload, struct exchange *exchange)
 {
-    struct source *out = &link->out;
+    struct source *out = &exchange->out;
 
-    if (out->lane.loan.state != LOAN_NONE)
-        workload_loan_advance(workload, link, END_SOURCE);
-    if (link->may_post && link->peer_greeted && !out->failed) {
+    if (out->stream.extras->borrowed.state != BORROWED_NONE)
+        workload_borrowed_advance(workload, exchange, END_SOURCE);
+    if (exchange->may_post && exchange->peer_greeted && !out->failed) {
         struct step *step;
 
-        while (queue_room(workload, out) && (step = workload_source_next(workload, link)) &&
-               post(workload, link, step))
+        while (queue_room(workload, out) && (step = workload_source_next(workload, exchange)) &&
+               post(workload, exchange, step))
             continue;
-        flush_if_needed(workload, link);
+        flush_if_needed(workload, exchange);
     }
-    if (out->disconnecting && !link->disconnected) {
-        if (workload->now_ns >= out->due_ns)
-            workload_link_disconnect(workload, link);
+    if (out->disconnecting && !exchange->disconnected) {
+        if (workload->now_ns >= out->stream.extras->due_ns)
+            workload_exchange_disconnect(workload, exchange);
         else
-            workload_watch(workload, link, out->due_ns);
+            workload_watch(workload, exchange, out->stream.extras->due_ns);
     }
 }
 
-void workload_source_settle(struct ferry_workload *workload, struct link *link, uint32_t index,
-                            enum ferry_status status)
+void workload_source_settle(struct ferry_workload *workload, struct exchange *exchange,
+                            uint32_t index, enum ferry_status status)
 {
-    struct step *step = lane_step(&link->out.lane, index);
+    struct step *step = stream_step(&exchange->out.stream, index);
 
     if (status == FERRY_OK) {
-        workload->tally.completed++;
-        workload->tally.bytes += step->operation.size;
+        workload->status.tally.completed++;
+        workload->status.tally.bytes += step->operation.size;
     } else {
-        workload->tally.failed++;
+        workload->status.tally.failed++;
         step->flags |= STEP_FAILED;
-        link->out.counter_unsure |= is_contended(step);
+        exchange->out.counter_unsure |= is_contended(step);
     }
     step->flags |= STEP_DONE;
     workload_observe(workload, FERRY_WORKLOAD_COMPLETED, step, status);
-    if (has_buffers(step) && !link->muted)
-        workload_slot_take(workload, link, index, END_SOURCE);
+    if (has_buffers(step) && !exchange->muted)
+        workload_slot_take(workload, exchange, index, END_SOURCE);
 }
 
 /* Each atomic takes the counter from one value to another. If they are atomic, those steps join up
@@ -279,14 +279,14 @@ void workload_counter_check(struct ferry_workload *workload)
                         COUNTER_START, last);
 }
 
-static void judge_atomic(struct ferry_workload *workload, struct link *link,
+static void judge_atomic(struct ferry_workload *workload, struct exchange *exchange,
                          const struct step *step, uint64_t found)
 {
-    struct source *out = &link->out;
+    struct source *out = &exchange->out;
 
     if (step->depth) {
         if (found != step->before)
-            workload_report(workload, VERDICT_CORRUPTION, "order of effects", link, step,
+            workload_report(workload, VERDICT_CORRUPTION, "order of effects", exchange, step,
                             "it found 0x%" PRIx64 " where earlier operations had left 0x%" PRIx64,
                             found, step->before);
         return;
@@ -294,147 +294,148 @@ static void judge_atomic(struct ferry_workload *workload, struct link *link,
     const bool changed = step->operation.op == FERRY_OP_FETCH_ADD || found == step->before;
     const uint64_t left = found + (changed ? workload_atomic_operand(step) : 0);
 
-    if (found < out->counter_floor || found - COUNTER_START > workload->plan->count * ADDEND_MAX)
-        workload_report(workload, VERDICT_CORRUPTION, "atomicity", link, step,
+    if (found < out->stream.extras->counter_floor ||
+        found - COUNTER_START > workload->plan->count * ADDEND_MAX)
+        workload_report(workload, VERDICT_CORRUPTION, "atomicity", exchange, step,
                         "it found 0x%" PRIx64 " in a counter that grows in small steps, and was at "
                         "least 0x%" PRIx64 " before",
-                        found, out->counter_floor);
-    out->counter_floor = left;
-    out->counter_balance += ferry_random_mix(left) - ferry_random_mix(found);
+                        found, out->stream.extras->counter_floor);
+    out->stream.extras->counter_floor = left;
+    out->stream.extras->counter_balance += ferry_random_mix(left) - ferry_random_mix(found);
 }
 
-static void judge_success(struct ferry_workload *workload, struct link *link,
+static void judge_success(struct ferry_workload *workload, struct exchange *exchange,
                           const struct step *step, const struct ferry_event *event)
 {
     const bool eager =
         workload->capabilities.eager_completion && step->operation.op < FERRY_OP_READ;
 
-    if (link->out.failed)
-        workload_report(workload, VERDICT_COMPLETION, "flush after error", link, step,
+    if (exchange->out.failed)
+        workload_report(workload, VERDICT_COMPLETION, "flush after error", exchange, step,
                         "it succeeded after an earlier operation had failed");
     else if (step->operation.fault == FERRY_OPERATION_BAD_KEY && !eager)
-        workload_report(workload, VERDICT_COMPLETION, "bad access allowed", link, step,
+        workload_report(workload, VERDICT_COMPLETION, "bad access allowed", exchange, step,
                         "it succeeded, though its key, range, right or alignment was wrong");
     else if (!event)
         return;
     else if (!(step->flags & STEP_SIGNALLED))
-        workload_report(workload, VERDICT_COMPLETION, "unsignalled success", link, step,
+        workload_report(workload, VERDICT_COMPLETION, "unsignalled success", exchange, step,
                         "it raised an event, though it was unsignalled and succeeded");
     else if (event->length != step->operation.size)
-        workload_report(workload, VERDICT_COMPLETION, "completion length", link, step,
+        workload_report(workload, VERDICT_COMPLETION, "completion length", exchange, step,
                         "its completion reports %" PRIu64 " bytes", event->length);
     else if (is_atomic(step))
-        judge_atomic(workload, link, step, event->value);
+        judge_atomic(workload, exchange, step, event->value);
 }
 
-static void judge_failure(struct ferry_workload *workload, struct link *link,
+static void judge_failure(struct ferry_workload *workload, struct exchange *exchange,
                           const struct step *step, enum ferry_status status)
 {
-    /* A real device may report a bad key as a broken link. */
+    /* A real device may report a bad key as a broken exchange. */
     const bool misreported = step && step->operation.fault == FERRY_OPERATION_BAD_KEY &&
-                             !link->out.failed && link->dooms == 1 &&
+                             !exchange->out.failed && exchange->must_fail == 1 &&
                              status != FERRY_REMOTE_ACCESS &&
                              !(workload->distant && status == FERRY_LINK_LOST);
 
     if (misreported) {
-        link->dooms = 0;
-        workload_report(workload, link->connected ? VERDICT_FAILURE : VERDICT_SETUP_FAILURE,
-                        "bad access status", link, step,
+        exchange->must_fail = 0;
+        workload_report(workload, exchange->connected ? VERDICT_FAILURE : VERDICT_SETUP_FAILURE,
+                        "bad access status", exchange, step,
                         "its key, range, right or alignment was wrong, but it failed as %s",
                         workload_status_name(status));
     }
-    link->out.failed = true;
-    workload_report(workload, link->connected ? VERDICT_FAILURE : VERDICT_SETUP_FAILURE,
-                    "failed operation", link, step, "%s failed as %s", step ? "it" : "a flush",
+    exchange->out.failed = true;
+    workload_report(workload, exchange->connected ? VERDICT_FAILURE : VERDICT_SETUP_FAILURE,
+                    "failed operation", exchange, step, "%s failed as %s", step ? "it" : "a flush",
                     workload_status_name(status));
 }
 
 /* Counts the unsignalled operations before `index` as successes. */
-static bool pass_unsignalled(struct ferry_workload *workload, struct link *link, uint32_t index,
-                             const char *occasion)
+static bool pass_unsignalled(struct ferry_workload *workload, struct exchange *exchange,
+                             uint32_t index, const char *occasion)
 {
-    struct source *out = &link->out;
+    struct source *out = &exchange->out;
 
     for (; out->completed != index; out->completed++) {
-        const struct step *step = lane_step(&out->lane, out->completed);
+        const struct step *step = stream_step(&out->stream, out->completed);
 
         if (step->flags & STEP_SIGNALLED || out->failed) {
-            workload_report(workload, VERDICT_COMPLETION, "completion order", link, step,
+            workload_report(workload, VERDICT_COMPLETION, "completion order", exchange, step,
                             "it had not completed when %s", occasion);
             return false;
         }
-        judge_success(workload, link, step, NULL);
-        workload_source_settle(workload, link, out->completed, FERRY_OK);
+        judge_success(workload, exchange, step, NULL);
+        workload_source_settle(workload, exchange, out->completed, FERRY_OK);
     }
     return true;
 }
 
-static void complete_flush(struct ferry_workload *workload, struct link *link,
+static void complete_flush(struct ferry_workload *workload, struct exchange *exchange,
                            const struct ferry_event *event)
 {
-    struct source *out = &link->out;
+    struct source *out = &exchange->out;
 
-    if (!pass_unsignalled(workload, link, out->flush_at, "a later flush did"))
+    if (!pass_unsignalled(workload, exchange, out->flush_at, "a later flush did"))
         return;
     out->flush_pending = false;
     if (event->status != FERRY_OK)
-        judge_failure(workload, link, NULL, event->status);
+        judge_failure(workload, exchange, NULL, event->status);
     else if (out->failed)
-        workload_report(workload, VERDICT_COMPLETION, "flush after error", link, NULL,
+        workload_report(workload, VERDICT_COMPLETION, "flush after error", exchange, NULL,
                         "a flush succeeded after an earlier operation had failed");
     else
-        out->lane.landed = out->completed;
+        out->stream.landed = out->completed;
 }
 
-void workload_source_complete(struct ferry_workload *workload, struct link *link,
+void workload_source_complete(struct ferry_workload *workload, struct exchange *exchange,
                               const struct ferry_event *event)
 {
-    struct source *out = &link->out;
+    struct source *out = &exchange->out;
     const uint32_t index = (uint32_t)event->id;
-    const struct step *step = lane_step(&out->lane, index);
+    const struct step *step = stream_step(&out->stream, index);
 
-    if (out->flush_pending && event->id == work_id(link, WORK_FLUSH, out->flush_at)) {
-        complete_flush(workload, link, event);
+    if (out->flush_pending && event->id == work_id(exchange, WORK_FLUSH, out->flush_at)) {
+        complete_flush(workload, exchange, event);
         return;
     }
-    if (event->id != work_id(link, WORK_OPERATION, index) ||
+    if (event->id != work_id(exchange, WORK_OPERATION, index) ||
         index - out->completed >= out->posted - out->completed || event->op != step->operation.op) {
-        workload_report(workload, VERDICT_COMPLETION, "unknown completion", link, NULL,
+        workload_report(workload, VERDICT_COMPLETION, "unknown completion", exchange, NULL,
                         "a %s completed as %s that was not pending: it came twice, or was never "
                         "posted",
                         ferry_op_name(event->op), workload_status_name(event->status));
         return;
     }
     if (out->flush_pending && index >= out->flush_at) {
-        workload_report(workload, VERDICT_COMPLETION, "completion order", link, step,
+        workload_report(workload, VERDICT_COMPLETION, "completion order", exchange, step,
                         "it completed before an earlier flush");
         return;
     }
-    if (index != out->completed && !pass_unsignalled(workload, link, index, "a later one did"))
+    if (index != out->completed && !pass_unsignalled(workload, exchange, index, "a later one did"))
         return;
     if (event->status == FERRY_OK)
-        judge_success(workload, link, step, event);
+        judge_success(workload, exchange, step, event);
     else
-        judge_failure(workload, link, step, event->status);
-    workload_source_settle(workload, link, out->completed++, event->status);
+        judge_failure(workload, exchange, step, event->status);
+    workload_source_settle(workload, exchange, out->completed++, event->status);
     if (!out->failed && (!workload->capabilities.eager_completion || event->op == FERRY_OP_FLUSH))
-        out->lane.landed = out->completed;
+        out->stream.landed = out->completed;
 }
 
-void workload_source_end(struct ferry_workload *workload, struct link *link, bool severed)
+void workload_source_end(struct ferry_workload *workload, struct exchange *exchange, bool severed)
 {
-    struct source *out = &link->out;
+    struct source *out = &exchange->out;
 
-    if (!severed && pass_unsignalled(workload, link, out->posted, "its connection ended") &&
+    if (!severed && pass_unsignalled(workload, exchange, out->posted, "its connection ended") &&
         out->flush_pending)
-        workload_report(workload, VERDICT_COMPLETION, "completion order", link, NULL,
+        workload_report(workload, VERDICT_COMPLETION, "completion order", exchange, NULL,
                         "a flush had not completed when its connection ended");
     for (; out->completed != out->posted; out->completed++) {
-        if (!(lane_step(&out->lane, out->completed)->flags & STEP_DONE))
-            workload_source_settle(workload, link, out->completed, FERRY_FLUSHED);
+        if (!(stream_step(&out->stream, out->completed)->flags & STEP_DONE))
+            workload_source_settle(workload, exchange, out->completed, FERRY_FLUSHED);
     }
     out->flush_pending = false;
     out->failed = true;
-    if (out->lane.drawn != out->posted && !link->muted)
-        workload_slot_wipe(&out->lane, lane_step(&out->lane, out->posted), END_SOURCE);
+    if (out->stream.drawn != out->posted && !exchange->muted)
+        workload_slot_wipe(&out->stream, stream_step(&out->stream, out->posted), END_SOURCE);
 }

@@ -1,4 +1,4 @@
-/* A rank's life: attach, register, hand events to the links, deregister. */
+/* A rank's life: attach, register, hand events to the exchanges, deregister. */
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -8,39 +8,49 @@
 enum {
     EVENT_BATCH = 32,
     REFUSALS_MAX = 64, /* Of registration, before the rank gives this client up. */
+    RETRY_BATCH = 8,
+    RETRY_ALL_NS = 250000,
 };
 
 void ferry_workload_attach(struct ferry_workload *workload, struct ferry_client *client)
 {
+    if (workload->calls) {
+        ferry_calls_attach(workload->calls, client);
+        return;
+    }
     workload->client = client;
     workload->refusals = 0;
-    workload->progress++;
-    if (workload->phase == FERRY_WORKLOAD_DONE)
+    workload->status.progress++;
+    if (workload->status.phase == FERRY_WORKLOAD_DONE)
         return;
-    workload->phase = FERRY_WORKLOAD_RUNNING;
+    workload->status.phase = FERRY_WORKLOAD_RUNNING;
     workload->stage = STAGE_ATTACHING;
 }
 
 static void finish(struct ferry_workload *workload)
 {
     workload_memory_check(workload);
-    workload->phase = FERRY_WORKLOAD_DONE;
-    workload->progress++;
+    workload->status.phase = FERRY_WORKLOAD_DONE;
+    workload->status.progress++;
 }
 
-void ferry_workload_detach(struct ferry_workload *workload)
+void ferry_workload_detach(struct ferry_workload *workload, const struct ferry_leftovers *leftovers)
 {
-    workload->client = NULL;
-    if (workload->phase == FERRY_WORKLOAD_DONE)
+    if (workload->calls) {
+        ferry_calls_detach(workload->calls, leftovers);
         return;
-    workload->phase = FERRY_WORKLOAD_DETACHED;
+    }
+    workload->client = NULL;
+    if (workload->status.phase == FERRY_WORKLOAD_DONE)
+        return;
+    workload->status.phase = FERRY_WORKLOAD_DETACHED;
     workload->exposed.region = workload->own.region = NULL;
     workload->exposed.retrying = workload->own.retrying = false;
-    workload->message_sends = workload->message_receives = 0;
+    workload->message_sends = workload->stranded = workload->message_receives = 0;
     workload->stepping = true;
-    for (uint32_t number = 0; number < workload->link_count; number++) {
-        workload->links[number].out.sends = 0;
-        workload_link_sever(workload, &workload->links[number]);
+    for (uint32_t number = 0; number < workload->exchange_count; number++) {
+        workload->exchanges[number].out.sends = 0;
+        workload_exchange_sever(workload, &workload->exchanges[number]);
     }
     workload->stepping = false;
 }
@@ -54,7 +64,7 @@ static void lose_client(struct ferry_workload *workload, int error)
                     error == -ECONNRESET ? "its proxy is gone" : "it cannot attach and register",
                     strerror(-error));
     workload->stage = STAGE_LOSING;
-    workload->progress++;
+    workload->status.progress++;
 }
 
 /* True once it is registered. A refusal is tried again. */
@@ -76,7 +86,7 @@ static bool hold(struct ferry_workload *workload, struct holding *holding)
             holding->retrying = false;
             continue;
         }
-        workload->progress++;
+        workload->status.progress++;
         if (state == -ECONNRESET || ++workload->refusals == REFUSALS_MAX) {
             lose_client(workload, state);
             break;
@@ -110,87 +120,64 @@ static void start_up(struct ferry_workload *workload)
         }
         ferry_client_query(workload->client, &workload->capabilities);
         workload->stage = STAGE_REGISTERING;
-        workload->progress++;
+        workload->status.progress++;
     }
     const bool exposed = hold(workload, &workload->exposed);
 
     if (!hold(workload, &workload->own) || !exposed)
         return;
     workload->stage = STAGE_WORKING;
-    workload->progress++;
-    for (uint32_t number = 0; number < workload->link_count; number++)
-        workload_schedule(workload, &workload->links[number]);
+    workload->status.progress++;
+    for (uint32_t number = 0; number < workload->exchange_count; number++)
+        workload_schedule(workload, &workload->exchanges[number]);
 }
 
-void workload_schedule_peer(struct ferry_workload *workload, uint32_t peer)
-{
-    for (enum way way = WAY_FIRST; way < WAY_COUNT; way++) {
-        struct link *link = workload_link(workload, peer, way);
-
-        if (link)
-            workload_schedule(workload, link);
-    }
-}
-
-void workload_schedule_stopped(struct ferry_workload *workload)
-{
-    for (uint32_t i = 0; workload_only_stopped_left(workload) && i < workload->link_count; i++) {
-        if (workload->links[i].state != LINK_CLOSED)
-            workload_schedule(workload, &workload->links[i]);
-    }
-}
-
-void workload_stop_taking_turns(struct ferry_workload *workload, const struct link *link)
-{
-    if (workload->takes_turns)
-        workload_schedule_peer(workload, link->peer);
-    workload->takes_turns = false;
-}
-
-static struct link *link_of(struct ferry_workload *workload, const struct ferry_event *event)
+static struct exchange *exchange_of(struct ferry_workload *workload,
+                                    const struct ferry_event *event)
 {
     const uint64_t number = (event->id >> 40) - 1;
-    struct link *link = number < workload->link_count ? &workload->links[number] : NULL;
+    struct exchange *exchange =
+        number < workload->exchange_count ? &workload->exchanges[number] : NULL;
 
-    if (link && link->connection == event->connection &&
-        (link->connection || link->way == WAY_MESSAGES))
-        return link;
-    /* A connection that was rejected belongs to no link, and still has its last event. */
+    if (exchange && exchange->connection == event->connection &&
+        (exchange->connection || exchange->way == WAY_MESSAGES))
+        return exchange;
+    /* A connection that was rejected belongs to no exchange, and still has its last event. */
     if (event->kind != FERRY_EVENT_DISCONNECTED)
-        workload_report(workload, VERDICT_COMPLETION, "unknown completion", link, NULL,
+        workload_report(workload, VERDICT_COMPLETION, "unknown completion", exchange, NULL,
                         "an event of kind %d came with id 0x%" PRIx64
                         ", which is not open on that connection",
                         event->kind, event->id);
     return NULL;
 }
 
-/* Returns the link concerned, if any. */
-static struct link *take_event(struct ferry_workload *workload, const struct ferry_event *event)
+/* Returns the exchange concerned, if any. */
+static struct exchange *take_event(struct ferry_workload *workload, const struct ferry_event *event)
 {
     if (event->kind == FERRY_EVENT_CONNECT_REQUEST) {
-        workload_link_request(workload, event);
+        workload_exchange_request(workload, event);
         return NULL;
     }
     if (event->kind == FERRY_EVENT_PROXY_LOST)
         return NULL; /* The client's state says the same. */
-    struct link *link = link_of(workload, event);
+    struct exchange *exchange = exchange_of(workload, event);
 
-    if (!link)
+    if (!exchange)
         return NULL;
     if (event->kind == FERRY_EVENT_DISCONNECTED)
-        workload_link_disconnected(workload, link, event->status);
-    else if (link->way == WAY_MESSAGES)
-        workload_messages_complete(workload, link, event);
-    else if (link->muted)
+        workload_exchange_disconnected(workload, exchange, event->status);
+    else if (exchange->way == WAY_MESSAGES)
+        workload_messages_complete(workload, exchange, event);
+    else if (exchange->muted)
         return NULL;
     else if (event->kind == FERRY_EVENT_CONNECTED)
-        workload_link_connected(workload, link);
+        workload_exchange_connected(workload, exchange);
     else if (event->kind == FERRY_EVENT_IMMEDIATE || event->op == FERRY_OP_RECEIVE)
-        workload_target_notify(workload, link, event);
+        workload_target_notify(workload, exchange, event);
     else
-        workload_source_complete(workload, link, event);
-    ferry_list_append(&workload->due, &link->due);
-    return link;
+        workload_source_complete(workload, exchange, event);
+    ferry_list_append(&workload->due, &exchange->due);
+    return exchange;
 }
 
 /* Returns whether more may be waiting. */
@@ -199,40 +186,70 @@ static bool take_events(struct ferry_workload *workload)
     struct ferry_event events[EVENT_BATCH];
     const uint32_t count =
         ferry_client_poll(workload->client, workload->now_ns, events, EVENT_BATCH);
-    struct link *last = NULL;
+    struct exchange *last = NULL;
 
-    workload->progress += count;
+    workload->status.progress += count;
     for (uint32_t i = 0; i < count && !workload->halted; i++) {
-        struct link *link = take_event(workload, &events[i]);
+        struct exchange *exchange = take_event(workload, &events[i]);
 
-        if (last && last != link)
-            workload_note_landed(workload, last);
-        last = link;
+        if (last && last != exchange)
+            workload_control_landed(workload, last);
+        last = exchange;
     }
     if (last)
-        workload_note_landed(workload, last);
+        workload_control_landed(workload, last);
     return count == EVENT_BATCH;
 }
 
-static void advance_links(struct ferry_workload *workload)
+/* Thousands of exchanges may wait for one queue, so a step tries them only until a whole batch has
+ * failed. That proves nothing about the rest, which all get a try if no further step comes. */
+static void retry_refused(struct ferry_workload *workload)
+{
+    const bool all = workload->now_ns >= workload->retry_all_ns;
+    uint32_t untried = workload->refused_count;
+    uint32_t failures = 0;
+
+    for (; untried && workload->refused_count && (all || failures < RETRY_BATCH); untried--) {
+        struct exchange *exchange = FERRY_CONTAINER(workload->refused.next, struct exchange, watch);
+        const uint64_t progress = workload->status.progress;
+
+        if (workload->halted)
+            return;
+        workload_stop_awaiting_room(workload, exchange);
+        workload_exchange_advance(workload, exchange);
+        failures =
+            exchange->awaits_room && workload->status.progress == progress ? failures + 1 : 0;
+    }
+    workload->retry_all_ns = untried ? workload->now_ns + RETRY_ALL_NS : FERRY_NEVER;
+    workload->wake_ns = ferry_min64(workload->wake_ns, workload->retry_all_ns);
+}
+
+static void advance_exchanges(struct ferry_workload *workload)
 {
     struct ferry_list *node;
 
     /* Those that have waited go first. */
     while (!ferry_list_empty(&workload->watch)) {
-        struct link *link = FERRY_CONTAINER(workload->watch.previous, struct link, watch);
+        struct exchange *exchange =
+            FERRY_CONTAINER(workload->watch.previous, struct exchange, watch);
 
-        ferry_list_remove(&link->watch);
-        ferry_list_prepend(&workload->due, &link->due);
+        ferry_list_remove(&exchange->watch);
+        ferry_list_prepend(&workload->due, &exchange->due);
     }
+    if (workload->alarm_count)
+        workload_alarms_ring(workload);
+    if (workload->refused_count)
+        retry_refused(workload);
     while (!workload->halted && (node = ferry_list_pop(&workload->due)))
-        workload_link_advance(workload, FERRY_CONTAINER(node, struct link, due));
-    if (workload->open_links || workload->halted)
+        workload_exchange_advance(workload, FERRY_CONTAINER(node, struct exchange, due));
+    if (workload->alarm_count)
+        workload->wake_ns = ferry_min64(workload->wake_ns, workload->alarms[0].due_ns);
+    if (workload->open_exchanges || workload->halted)
         return;
     ferry_client_deregister(workload->client, workload->exposed.region);
     ferry_client_deregister(workload->client, workload->own.region);
     workload->stage = STAGE_DEREGISTERING;
-    workload->progress++;
+    workload->status.progress++;
 }
 
 /* The stages other than work. */
@@ -245,7 +262,7 @@ static void change_stage(struct ferry_workload *workload)
     if (workload->stage == STAGE_LOSING) {
         /* A near rank's messages use its own core, so losing the proxy does not flush them. */
         if (quiet || (unconnected && workload->capabilities.role == FERRY_ROLE_NEAR))
-            workload->phase = FERRY_WORKLOAD_LOST;
+            workload->status.phase = FERRY_WORKLOAD_LOST;
     } else if (workload->stage == STAGE_DEREGISTERING) {
         const bool exposed = let_go(workload, &workload->exposed);
 
@@ -263,7 +280,7 @@ static void run(struct ferry_workload *workload)
     if (!state && workload->stage < STAGE_WORKING)
         start_up(workload);
     if (workload->stage == STAGE_WORKING)
-        advance_links(workload);
+        advance_exchanges(workload);
     if (workload->stage > STAGE_WORKING)
         change_stage(workload);
 }
@@ -271,13 +288,13 @@ static void run(struct ferry_workload *workload)
 uint64_t ferry_workload_step(struct ferry_workload *workload, uint64_t now_ns)
 {
     if (workload->halted || !workload->client)
-        return FERRY_NEVER;
+        return workload->calls ? ferry_calls_step(workload->calls, now_ns) : FERRY_NEVER;
     workload->now_ns = now_ns;
     workload->wake_ns = FERRY_NEVER;
     workload->stepping = true;
     if (take_events(workload))
         workload->wake_ns = now_ns;
-    if (workload->phase == FERRY_WORKLOAD_RUNNING && !workload->halted)
+    if (workload->status.phase == FERRY_WORKLOAD_RUNNING && !workload->halted)
         run(workload);
     workload->stepping = false;
     if (workload->halted)
@@ -288,15 +305,15 @@ uint64_t ferry_workload_step(struct ferry_workload *workload, uint64_t now_ns)
 
 enum ferry_workload_phase ferry_workload_phase(const struct ferry_workload *workload)
 {
-    return workload->phase;
+    return workload->status.phase;
 }
 
 const struct ferry_tally *ferry_workload_tally(const struct ferry_workload *workload)
 {
-    return &workload->tally;
+    return &workload->status.tally;
 }
 
 uint64_t ferry_workload_progress(const struct ferry_workload *workload)
 {
-    return workload->progress;
+    return workload->status.progress;
 }

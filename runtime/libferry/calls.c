@@ -1,9 +1,7 @@
-/* Memory, connections and work: each call is the client's, sent on its way at once. */
+/* Connections and work: each call is checked, given to the client, and sent on its way at once. */
 #include <errno.h>
-#include <string.h>
 
 #include "os/clock.h"
-#include "os/memory.h"
 #include "runtime/libferry/context.h"
 
 static int pushed(struct ferry_context *context, int result)
@@ -12,78 +10,29 @@ static int pushed(struct ferry_context *context, int result)
     return result;
 }
 
-/* Pages of their own: a DMA engine likes their alignment, and a window on them holds nothing else.
- */
-void *ferry_alloc(size_t size)
+/* The client reads their regions, which must not have been deregistered. */
+static bool buffers_readable(const struct ferry_context *context,
+                             const struct ferry_buffer *buffers, uint32_t count)
 {
-    return ferry_system_allocator.allocate(&ferry_system_allocator, size, FERRY_ALLOCATE_BUFFERS);
-}
-
-void ferry_free(void *memory, size_t size)
-{
-    if (memory)
-        ferry_system_allocator.release(&ferry_system_allocator, memory, size,
-                                       FERRY_ALLOCATE_BUFFERS);
-}
-
-static bool has_settled(const struct ferry_context *context, const void *region)
-{
-    (void)context;
-    return ferry_region_state(region) != -EINPROGRESS;
-}
-
-int ferry_deregister(struct ferry_context *context, struct ferry_region *region)
-{
-    ferry_client_deregister(context->client, region);
-    const int result = ferry_context_await(context, has_settled, region, FERRY_NEVER);
-    if (result == 0)
-        ferry_client_forget(context->client, region);
-    return result;
-}
-
-static const char *why_not_registered(int code)
-{
-    switch (code) {
-    case -EINVAL:
-        return "the range is empty or wraps, or the access has unknown bits";
-    case -EFAULT:
-        return "it is not all mapped, or it is read-only and the access would write it";
-    case -ENOMEM:
-        return "out of memory; the locked-memory limit (ulimit -l) may be too low";
-    case -ECONNRESET:
-        return "the proxy is gone; close the context and open another";
-    default:
-        return strerror(-code);
-    }
-}
-
-int ferry_register(struct ferry_context *context, void *address, size_t length, uint32_t access,
-                   struct ferry_region **region)
-{
-    struct ferry_region *started = NULL;
-
-    int result = ferry_client_register(context->client, address, length, access, &started);
-    if (result == 0) {
-        result = ferry_context_await(context, has_settled, started, FERRY_NEVER);
-        if (result == 0)
-            result = ferry_region_state(started);
-        if (result < 0)
-            (void)ferry_deregister(context, started);
-    }
-    if (result < 0)
-        return ferry_fail(ferry_thread_error(), result, "cannot register %zu bytes at %p: %s",
-                          length, address, why_not_registered(result));
-    *region = started;
-    return 0;
+    if (count > FERRY_BUFFERS_MAX || (count > 0 && !buffers))
+        return false;
+    for (uint32_t i = 0; i < count; i++)
+        if (buffers[i].length > 0 && !ferry_context_has_region(context, buffers[i].region))
+            return false;
+    return true;
 }
 
 int ferry_listen(struct ferry_context *context, uint32_t service)
 {
+    if (!ferry_context_usable(context))
+        return -EINVAL;
     return pushed(context, ferry_client_listen(context->client, service));
 }
 
 int ferry_unlisten(struct ferry_context *context, uint32_t service)
 {
+    if (!ferry_context_usable(context))
+        return -EINVAL;
     return pushed(context, ferry_client_unlisten(context->client, service));
 }
 
@@ -91,6 +40,8 @@ int ferry_connect(struct ferry_context *context, const struct ferry_address *pee
                   const void *private_data, size_t private_length, uint64_t id,
                   struct ferry_connection **connection)
 {
+    if (!ferry_context_usable(context) || !peer || !connection || (private_length && !private_data))
+        return -EINVAL;
     return pushed(context, ferry_client_connect(context->client, peer, service, private_data,
                                                 private_length, id, connection));
 }
@@ -98,6 +49,8 @@ int ferry_connect(struct ferry_context *context, const struct ferry_address *pee
 int ferry_accept(struct ferry_context *context, struct ferry_connection *connection,
                  const void *private_data, size_t private_length, uint64_t id)
 {
+    if (!ferry_context_usable(context) || !connection || (private_length && !private_data))
+        return -EINVAL;
     return pushed(context, ferry_client_accept(context->client, connection, private_data,
                                                private_length, id));
 }
@@ -105,12 +58,16 @@ int ferry_accept(struct ferry_context *context, struct ferry_connection *connect
 int ferry_reject(struct ferry_context *context, struct ferry_connection *connection,
                  const void *private_data, size_t private_length)
 {
+    if (!ferry_context_usable(context) || !connection || (private_length && !private_data))
+        return -EINVAL;
     return pushed(context,
                   ferry_client_reject(context->client, connection, private_data, private_length));
 }
 
 void ferry_disconnect(struct ferry_context *context, struct ferry_connection *connection)
 {
+    if (!ferry_context_usable(context) || !connection)
+        return;
     ferry_client_disconnect(context->client, connection);
     pushed(context, 0);
 }
@@ -118,8 +75,10 @@ void ferry_disconnect(struct ferry_context *context, struct ferry_connection *co
 int ferry_post(struct ferry_context *context, struct ferry_connection *connection,
                const struct ferry_work *work)
 {
+    if (!ferry_context_usable(context) || !connection || !work ||
+        !buffers_readable(context, work->buffers, work->buffer_count))
+        return -EINVAL;
     const int result = ferry_client_post(context->client, connection, work);
-
     return result == 0 && (work->flags & FERRY_MORE) ? 0 : pushed(context, result);
 }
 
@@ -127,6 +86,9 @@ int ferry_message_send(struct ferry_context *context, const struct ferry_address
                        uint64_t tag, const struct ferry_buffer *buffers, uint32_t buffer_count,
                        uint64_t id)
 {
+    if (!ferry_context_usable(context) || !peer ||
+        !buffers_readable(context, buffers, buffer_count))
+        return -EINVAL;
     return pushed(context,
                   ferry_client_message_send(context->client, peer, tag, buffers, buffer_count, id));
 }
@@ -135,12 +97,16 @@ int ferry_message_receive(struct ferry_context *context, const struct ferry_addr
                           uint64_t tag, const struct ferry_buffer *buffers, uint32_t buffer_count,
                           uint64_t id)
 {
+    if (!ferry_context_usable(context) || !buffers_readable(context, buffers, buffer_count))
+        return -EINVAL;
     return pushed(context, ferry_client_message_receive(context->client, origin, tag, buffers,
                                                         buffer_count, id));
 }
 
 void ferry_message_cancel(struct ferry_context *context)
 {
+    if (!ferry_context_usable(context))
+        return;
     ferry_client_message_cancel(context->client);
     pushed(context, 0);
 }

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <sys/timerfd.h>
 
-#include "core/bytes.h"
 #include "os/clock.h"
 #include "os/memory.h"
 #include "runtime/libferry/context.h"
+#include "util/bytes.h"
 
 enum {
     KEEP_BATCH = 16
@@ -95,7 +95,7 @@ int ferry_context_await(struct ferry_context *context, ferry_condition *done, co
 
 int ferry_poll(struct ferry_context *context, struct ferry_event *events, int capacity)
 {
-    if (capacity < 0)
+    if (!ferry_context_usable(context) || capacity < 0 || (capacity > 0 && !events))
         return -EINVAL;
     const int count = poll_at(context, ferry_clock_ns(), events, (uint32_t)capacity);
     (void)ferry_client_take_room(context->client);
@@ -108,7 +108,7 @@ int ferry_wait(struct ferry_context *context, struct ferry_event *events, int ca
     uint64_t now_ns = ferry_clock_ns();
     const uint64_t deadline_ns = deadline_after(now_ns, timeout_ms);
 
-    if (capacity <= 0)
+    if (!ferry_context_usable(context) || capacity <= 0 || !events)
         return -EINVAL;
     for (ferry_idle_reset(&context->idle, now_ns);; now_ns = ferry_clock_ns()) {
         arm_if_idle(context, now_ns);
@@ -127,6 +127,8 @@ static bool is_flushed(const struct ferry_context *context, const void *unused)
 
 int ferry_flush_all(struct ferry_context *context, int timeout_ms)
 {
+    if (!ferry_context_usable(context))
+        return -EINVAL;
     return ferry_context_await(context, is_flushed, NULL,
                                deadline_after(ferry_clock_ns(), timeout_ms));
 }
@@ -136,6 +138,8 @@ int ferry_arm(struct ferry_context *context)
     const uint64_t now_ns = ferry_clock_ns();
     struct itimerspec timer = {{0, 0}, {0, 0}};
 
+    if (!ferry_context_usable(context))
+        return -EINVAL;
     if (kept_waiting(context) > 0)
         return -EAGAIN;
     ferry_client_arm(context->client);
@@ -152,5 +156,5 @@ int ferry_arm(struct ferry_context *context)
 
 int ferry_descriptor(const struct ferry_context *context)
 {
-    return context->descriptor;
+    return ferry_context_usable(context) ? context->descriptor : -EINVAL;
 }

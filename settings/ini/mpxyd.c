@@ -104,12 +104,6 @@ static uint64_t convert_affinity(struct ferry_mpxyd_reading *reading, uint32_t l
     return mode;
 }
 
-static uint64_t convert_poll(struct ferry_mpxyd_reading *reading, uint32_t line, uint64_t poll)
-{
-    (void)line;
-    return poll || reading->settings->busy_poll;
-}
-
 static uint64_t convert_cpu(struct ferry_mpxyd_reading *reading, uint32_t line, uint64_t cpu)
 {
     (void)reading;
@@ -148,7 +142,9 @@ const struct ferry_mpxyd_option ferry_mpxyd_options[FERRY_MPXYD_OPTIONS] = {
     {.name = "mcm_rr_max_pending", .setting = "max_reads"},
     {.name = "mcm_wr_max", .remark = "connections take turns by a fixed rule"},
     {.name = "mcm_wc_max", .remark = "completions are polled in batches of a fixed size"},
-    {.name = "mcm_eager_completion", .setting = "eager_completion"},
+    {.name = "mcm_eager_completion",
+     .remark = "it weakens what success means, so only a rank can ask for it, with its own "
+               "eager_completion"},
     {.name = "mcm_ib_inline",
      .setting = "fabric_inline_size",
      .convert = convert_inline,
@@ -174,13 +170,13 @@ const struct ferry_mpxyd_option ferry_mpxyd_options[FERRY_MPXYD_OPTIONS] = {
     {.name = "mcm_affinity",
      .setting = "pin",
      .convert = convert_affinity,
-     .remark = "2 also sets busy_poll"},
+     .remark = "2 also sets busy_poll, which a later mcm_op_poll overrides"},
     {.name = "mcm_affinity_base_mic",
      .setting = "cpu",
      .convert = convert_cpu,
      .remark = "0 is auto"},
     {.name = "mcm_affinity_base_hca", .remark = "ferryd has one thread, and mpxyd ignored it too"},
-    {.name = "mcm_op_poll", .setting = "busy_poll", .convert = convert_poll},
+    {.name = "mcm_op_poll", .setting = "busy_poll"},
     {.name = "mcm_counters", .setting = "log_counters"},
     {.name = "mcm_perf_profile",
      .remark = "there is no profiling build; `ferry stat` shows counters and ages at any time"},

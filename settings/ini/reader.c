@@ -1,12 +1,10 @@
-/* inih finds the sections and names. Its line limit and comment rules are fixed when it is built,
- * and it reports neither line numbers nor empty sections. So it is fed one tidy line at a time, and
- * a value is taken from the whole line, at the place where inih found it. */
+/* inih parses the lines. What it has no option for is done as it asks for each one: it counts no
+ * lines, knows no quotes and no "name value", and does not report a section that has no keys. */
 #include "settings/ini/reader.h"
 
 #include <errno.h>
 #include <iconv.h>
 #include <ini.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,19 +12,12 @@
 #include "os/text.h"
 #include "settings/value.h"
 
-/* Fed after each heading, so that inih reports the section. */
-static const char heading_probe[] = "heading=";
-
-struct feed {
+struct ini_source {
     struct ferry_ini_reader *reader;
     struct ferry_error *error;
-    char *next;       /* The lines that are left; NULL after the last. */
-    const char *line; /* Fed, and not yet reported by inih; or NULL. */
-    const char *copy; /* Where inih has it. */
-    uint32_t number;
+    char *next;                   /* The lines that are left; NULL after the last. */
+    struct ferry_ini_entry entry; /* Of the line in hand. */
     int status;
-    bool probing;
-    bool spaced;
 };
 
 static bool is_blank(char letter)
@@ -34,29 +25,29 @@ static bool is_blank(char letter)
     return letter == ' ' || letter == '\t';
 }
 
-static int decode_utf16(const struct ferry_text *text, struct ferry_text *decoded)
+/* Writes `text` as UTF-8 to `out`, which has `room` bytes. Returns its end, or NULL. */
+static char *decode(const struct ferry_text *text, char *out, size_t room)
 {
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    const char *bytes = ferry_text_string(text);
     char *in = text->bytes;
-    size_t in_left = text->length;
-    int status = 0;
+    size_t length = text->length;
 
+    /* iconv cannot tell UTF-16 from UTF-8 by itself. */
+    if (!ferry_string_starts_with(bytes, "\xff\xfe") &&
+        !ferry_string_starts_with(bytes, "\xfe\xff"))
+        return mempcpy(out, bytes, length);
+
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
     if ((intptr_t)converter == -1)
-        return -EILSEQ;
-    while (in_left && !status) {
-        char block[4096];
-        char *out = block;
-        size_t out_left = sizeof(block);
-        if (iconv(converter, &in, &in_left, &out, &out_left) == (size_t)-1 && errno != E2BIG)
-            status = -EILSEQ;
-        ferry_text_add_bytes(decoded, block, (size_t)(out - block));
-    }
+        return NULL;
+    const size_t result = iconv(converter, &in, &length, &out, &room);
     iconv_close(converter);
-    return status;
+    return result == (size_t)-1 ? NULL : out;
 }
 
-/* Replaces, in place, what editors and word processors put in. No replacement is longer. */
-static void tidy(struct ferry_text *text)
+/* Gives line ends, blanks and quotes their plain forms, in place: no replacement is longer. Returns
+ * the new end. */
+static char *normalise(char *text, const char *end)
 {
     static const char *const replacements[][2] = {
         {"\r\r\n", "\n"},       {"\r\n", "\n"},
@@ -67,9 +58,9 @@ static void tidy(struct ferry_text *text)
         {"\xe2\x80\x9d", "\""}, {"\xe2\x80\x98", "'"},
         {"\xe2\x80\x99", "'"},
     };
-    char *out = text->bytes;
+    char *out = text;
 
-    for (const char *in = text->bytes; in < text->bytes + text->length;) {
+    for (const char *in = text; in < end;) {
         size_t i = *in >= ' ' && *in <= '~' ? FERRY_COUNT_OF(replacements) : 0;
         while (i < FERRY_COUNT_OF(replacements) &&
                !ferry_string_starts_with(in, replacements[i][0]))
@@ -82,33 +73,22 @@ static void tidy(struct ferry_text *text)
         }
     }
     *out = '\0';
-    text->length = (size_t)(out - text->bytes);
+    return out;
 }
 
-static int prepare(const char *name, const struct ferry_text *text, struct ferry_text *tidied,
-                   struct ferry_error *error)
+static int check_text(const char *name, const char *text, const char *end,
+                      struct ferry_error *error)
 {
-    const char *bytes = ferry_text_string(text);
     uint32_t line = 1;
 
-    ferry_text_add(tidied, "");
-    if (!ferry_string_starts_with(bytes, "\xff\xfe") &&
-        !ferry_string_starts_with(bytes, "\xfe\xff"))
-        ferry_text_add_bytes(tidied, bytes, text->length);
-    else if (decode_utf16(text, tidied))
-        return ferry_fail(error, -EINVAL, "%s: binary, or broken UTF-16; save it as UTF-8", name);
-    if (tidied->failed)
-        return ferry_fail(error, -ENOMEM, "%s: out of memory", name);
-
-    tidy(tidied);
-    for (size_t i = 0; i < tidied->length; i++) {
-        const unsigned char byte = (unsigned char)tidied->bytes[i];
+    for (const char *at = text; at < end; at++) {
+        const unsigned char byte = (unsigned char)*at;
         line += byte == '\n';
         if (byte < ' ' && byte != '\n' && byte != '\t')
             return ferry_fail(error, -EINVAL, "%s:%u: a binary file, not text: it has byte 0x%02x",
                               name, line, byte);
     }
-    if (strspn(tidied->bytes, " \t\n") == tidied->length)
+    if (text + strspn(text, " \t\n") == end)
         return ferry_fail(error, -EINVAL, "%s: the file is empty", name);
     return 0;
 }
@@ -146,88 +126,82 @@ static bool join_spaced(char *line)
     return true;
 }
 
-/* The next line that says something, or NULL. */
-static char *next_line(struct feed *feed)
+static int take_heading(struct ini_source *source, char *line)
 {
-    while (feed->next) {
-        char *line = strsep(&feed->next, "\n");
-        feed->number++;
-        if (!cut_comment(line)) {
-            feed->status = ferry_fail(feed->error, -EINVAL, "a quote is not closed");
-            return NULL;
-        }
-        line = ferry_trim(line);
-        if (line[0] == '[' && strchr(line, ']') != line + strlen(line) - 1) {
-            feed->status = ferry_fail(feed->error, -EINVAL,
-                                      "'%.80s': a heading is [name], alone on its line", line);
-            return NULL;
-        }
-        if (line[0])
-            return line;
-    }
-    return NULL;
+    char *last = line + strlen(line) - 1;
+
+    if (strchr(line, ']') != last)
+        return ferry_fail(source->error, -EINVAL, "'%.80s': a heading is [name], alone on its line",
+                          line);
+    *last = '\0';
+    source->entry =
+        (struct ferry_ini_entry){.line = source->entry.line, .section = ferry_trim(line + 1)};
+    return source->reader->take(source->reader, &source->entry, source->error);
 }
 
-static char *feed_line(char *buffer, int size, void *stream)
+/* As fgets, for inih. */
+static char *read_line(char *buffer, int size, void *stream)
 {
-    struct feed *feed = stream;
+    struct ini_source *source = stream;
 
-    if (feed->status)
+    if (source->status || !source->next)
         return NULL;
-    if (feed->line && feed->line[0] == '[' && !feed->probing) {
-        feed->probing = true;
-        ferry_string_copy(buffer, (size_t)size, heading_probe);
-        return buffer;
-    }
-    if (feed->line) {
-        feed->status =
-            ferry_fail(feed->error, -EINVAL, "'%.80s': expected 'key = value'", feed->line);
+    char *line = strsep(&source->next, "\n");
+    source->entry.line++;
+    if (!cut_comment(line)) {
+        source->status = ferry_fail(source->error, -EINVAL, "a quote is not closed");
         return NULL;
     }
-
-    char *line = next_line(feed);
-    if (!line)
-        return NULL;
-    feed->spaced = feed->reader->spaced && line[0] != '[' && join_spaced(line);
-    feed->line = line;
-    feed->copy = buffer;
-    /* Short of the buffer's end, lest inih take the line for one that goes on. */
-    ferry_string_copy(buffer, (size_t)size - 2, line);
+    line = ferry_trim(line);
+    source->entry.spaced = source->reader->spaced && line[0] != '[' && join_spaced(line);
+    ferry_string_copy(buffer, (size_t)size, line);
+    if (line[0] == '[')
+        source->status = take_heading(source, line);
     return buffer;
 }
 
-static int take_entry(void *user, const char *section, const char *name, const char *value)
+static int take_key(void *user, const char *section, const char *name, const char *value)
 {
-    struct feed *feed = user;
-    char heading[128];
+    struct ini_source *source = user;
 
-    ferry_string_copy(heading, sizeof(heading), section);
-    struct ferry_ini_entry entry = {.line = feed->number, .section = ferry_trim(heading)};
-    if (!feed->probing) {
-        entry.name = name;
-        entry.value = feed->line + (value - feed->copy);
-        entry.value += strspn(entry.value, " \t");
-        entry.spaced = feed->spaced;
-    }
-    feed->status = feed->reader->take(feed->reader, &entry, feed->error);
-    feed->line = NULL;
-    feed->probing = false;
+    (void)section; /* The entry has it already, and whole. */
+    source->entry.name = name;
+    source->entry.value = value;
+    source->status =
+        value ? source->reader->take(source->reader, &source->entry, source->error)
+              : ferry_fail(source->error, -EINVAL, "'%.80s': expected 'key = value'", name);
     return 1;
+}
+
+static int parse(const char *name, struct ini_source *source)
+{
+    /* One buffer on the heap, that any line fits. */
+    ini_use_stack = false;
+    ini_initial_alloc = ini_max_line = (int)strlen(source->next) + 3;
+    ini_allow_inline_comments = false;
+    ini_allow_no_value = true;
+    if (ini_parse_stream(read_line, source, take_key, source) < 0)
+        source->status = ferry_fail(source->error, -ENOMEM, "out of memory");
+    if (source->status)
+        return ferry_fail_within(source->error, source->status, "%s:%u", name, source->entry.line);
+    return 0;
 }
 
 int ferry_ini_read(const char *name, const struct ferry_text *text, struct ferry_ini_reader *reader,
                    struct ferry_error *error)
 {
-    struct ferry_text tidied = {0};
-    int status = prepare(name, text, &tidied, error);
+    const size_t room = text->length / 2 * 3 + 1; /* Two bytes of UTF-16 make at most three. */
+    char *lines = calloc(room + 1, 1);
+    struct ini_source source = {reader, error, lines, {.section = ""}, 0};
 
-    if (!status) {
-        struct feed feed = {.reader = reader, .error = error, .next = tidied.bytes};
-        if (ini_parse_stream(feed_line, &feed, take_entry, &feed) < 0)
-            feed.status = ferry_fail(error, -ENOMEM, "out of memory");
-        if (feed.status)
-            status = ferry_fail_within(error, feed.status, "%s:%u", name, feed.number);
-    }
-    ferry_text_free(&tidied);
+    if (!lines)
+        return ferry_fail(error, -ENOMEM, "%s: out of memory", name);
+    const char *end = decode(text, lines, room);
+    int status =
+        end ? check_text(name, lines, normalise(lines, end), error)
+            : ferry_fail(error, -EINVAL, "%s: binary, or broken UTF-16; save it as UTF-8", name);
+    if (!status)
+        status = parse(name, &source);
+    free(lines);
     return status;
 }

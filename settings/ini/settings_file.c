@@ -2,11 +2,11 @@
 
 #include <errno.h>
 
-#include "core/list.h"
 #include "os/file.h"
 #include "settings/ini/mpxyd.h"
 #include "settings/ini/reader.h"
 #include "settings/table.h"
+#include "util/list.h"
 
 struct reading {
     struct ferry_ini_reader reader;

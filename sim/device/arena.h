@@ -1,18 +1,18 @@
 /* All the memory of one run, taken back at once by a reset.
  *
- * Blocks lie at the same page offsets in every build, and none shows what an earlier run left in
- * it, so even a core that reads what it should not runs the same way each time. Under
- * AddressSanitizer the gaps between blocks, and blocks given back, are poisoned. */
+ * No block shows what an earlier run left in it, so even a core that reads what it should not runs
+ * the same way each time. Under AddressSanitizer the gaps between blocks are wider, and they and
+ * the blocks given back are poisoned. */
 #ifndef FERRY_SIM_DEVICE_ARENA_H
 #define FERRY_SIM_DEVICE_ARENA_H
 
 #include <stddef.h>
 #include <stdint.h>
 
-#include "core/allocator.h"
+#include "util/allocator.h"
 
 enum {
-    FERRY_ARENA_BINS = 64
+    FERRY_ARENA_BINS = 128
 };
 
 struct ferry_arena_block;
@@ -25,10 +25,16 @@ struct ferry_arena_bin {
     uint32_t count;
 };
 
+/* Kept over a reset. */
+struct ferry_arena_chunks {
+    struct ferry_arena_chunk *first;
+    struct ferry_arena_chunk *current;
+};
+
 /* A zeroed struct is empty. */
 struct ferry_arena {
-    struct ferry_arena_chunk *chunks; /* Kept over a reset. */
-    struct ferry_arena_chunk *current;
+    struct ferry_arena_chunks dense;
+    struct ferry_arena_chunks sparse;
     struct ferry_arena_chunk *large; /* One for each large block. */
     struct ferry_arena_bin bins[FERRY_ARENA_BINS];
 };
@@ -40,7 +46,7 @@ enum ferry_arena_verdict {
     FERRY_ARENA_MISMATCH, /* Of size or kind. */
 };
 
-/* Aligned as core/allocator.h says. STATE is zeroed. NULL if the system has no memory. */
+/* Aligned as util/allocator.h says. STATE is zeroed. NULL if the system has no memory. */
 void *ferry_arena_take(struct ferry_arena *arena, size_t size, enum ferry_allocation kind);
 /* Does nothing unless the verdict is OK. */
 enum ferry_arena_verdict ferry_arena_give(struct ferry_arena *arena, void *memory, size_t size,

@@ -1,8 +1,13 @@
 #include <errno.h>
 #include <string.h>
 
-#include "core/bytes.h"
 #include "sim/device/bus_internal.h"
+#include "util/assert.h"
+#include "util/bytes.h"
+
+enum {
+    SHORT_MAX = 216 /* Nearly all messages; with its record, one fills four lines. */
+};
 
 static void raise_event(struct sim_endpoint *endpoint, enum ferry_bus_event_kind kind)
 {
@@ -60,12 +65,12 @@ static __attribute__((noinline)) void decide_message(struct sim_endpoint *endpoi
     const struct ferry_sim_subject subject = {bus == bus->listener ? FERRY_SIM_DO_EVENT
                                                                    : FERRY_SIM_DO_COMMAND,
                                               endpoint->connector, NULL, 0};
-    struct ferry_sim_fate fate;
+    struct ferry_sim_decision decision;
 
-    ferry_sim_decide(&endpoint->entity, &subject, due_ns, &fate);
-    message->due_ns = due_ns + fate.late;
-    if (fate.garbled && watcher->garble && subject.action == FERRY_SIM_DO_COMMAND)
-        message->length = watcher->garble(bus->process, subject.action, fate.garbled,
+    ferry_sim_decide(&endpoint->entity, &subject, due_ns, &decision);
+    message->due_ns = due_ns + decision.late;
+    if (decision.garbled && watcher->garble && subject.action == FERRY_SIM_DO_COMMAND)
+        message->length = watcher->garble(bus->process, subject.action, decision.garbled,
                                           message->bytes, message->length, NULL);
 }
 
@@ -77,6 +82,7 @@ static int send_message(struct ferry_bus *interface, struct ferry_bus_endpoint *
     struct ferry_sim_machine *machine = bus->machine;
     const struct ferry_sim_bus_model *model = &bus->model;
     const uint64_t due_ns = ferry_sim_now(machine) + model->latency_ns;
+    const bool is_long = length > SHORT_MAX;
     struct sim_message *message;
     struct sim_endpoint *peer;
 
@@ -93,7 +99,10 @@ static int send_message(struct ferry_bus *interface, struct ferry_bus_endpoint *
         return -EAGAIN;
     }
 
-    message = ferry_sim_stock_take(machine, &machine->messages, sizeof(*message));
+    message =
+        ferry_sim_stock_take(machine, &machine->messages[is_long],
+                             sizeof(*message) + (is_long ? FERRY_BUS_MESSAGE_MAX : SHORT_MAX));
+    message->is_long = is_long;
     message->next = NULL;
     message->posted_ns = ferry_sim_now(machine);
     message->length = length;
@@ -136,7 +145,7 @@ static int receive_message(struct ferry_bus *interface, struct ferry_bus_endpoin
     memcpy(bytes, message->bytes, length);
     endpoint->oldest = message->next;
     endpoint->queued--;
-    ferry_sim_stock_give(&endpoint->bus->machine->messages, message);
+    ferry_sim_stock_give(&endpoint->bus->machine->messages[message->is_long], message);
     if (endpoint->peer->wants_to_send) {
         endpoint->peer->wants_to_send = false;
         raise_event(endpoint->peer, FERRY_BUS_WRITABLE);
@@ -170,7 +179,7 @@ static void disconnect(struct ferry_bus *interface, struct ferry_bus_endpoint *h
         struct sim_message *message = endpoint->oldest;
 
         endpoint->oldest = message->next;
-        ferry_sim_stock_give(&machine->messages, message);
+        ferry_sim_stock_give(&machine->messages[message->is_long], message);
     }
     endpoint->bus->fences_unseen -= endpoint->fenced != endpoint->fenced_seen;
     ferry_list_remove(&endpoint->link);
@@ -276,9 +285,10 @@ struct ferry_sim_bus *ferry_sim_bus_listen(struct ferry_sim_process *process,
 
     bus->listener = bus;
     bus->model = *model;
-    for (int way = 0; way < 2; way++) {
-        ferry_sim_wire_init(&bus->own_wires[way], model->bandwidth);
-        bus->wires[way] = &bus->own_wires[way];
+    bus->cards = ferry_sim_allocate(bus->machine, FERRY_SIM_CARDS_MAX * sizeof(*bus->cards));
+    for (int card = 0; card < FERRY_SIM_CARDS_MAX; card++) {
+        ferry_sim_wire_init(&bus->cards[card][0], model->bandwidth);
+        bus->cards[card][1] = bus->cards[card][0];
     }
     return bus;
 }
@@ -291,10 +301,11 @@ struct ferry_sim_bus *ferry_sim_bus_connect(struct ferry_sim_process *process,
     struct sim_endpoint *own = endpoint_new(bus, process, 0);
     struct sim_endpoint *accepted = endpoint_new(listener, process, node);
 
+    FERRY_ASSERT(node >= 1 && node <= FERRY_SIM_CARDS_MAX);
     bus->listener = listener;
     bus->model = listener->model;
-    bus->wires[0] = listener->wires[1];
-    bus->wires[1] = listener->wires[0];
+    for (int way = 0; way < 2; way++)
+        accepted->wires[way] = own->wires[!way] = &listener->cards[node - 1][way];
     own->peer = accepted;
     accepted->peer = own;
     process->objects++;

@@ -1,23 +1,28 @@
-/* A simulated SCIF: core/bus.h, with DMA that is late, in pieces and in any order. As with the
+/* A simulated SCIF: core/api/bus.h, with DMA that is late, in pieces and in any order. As with the
  * adapter, handles stay readable after they are closed, and using one is reported as misuse. */
 #ifndef FERRY_SIM_DEVICE_BUS_H
 #define FERRY_SIM_DEVICE_BUS_H
 
-#include "core/bus.h"
+#include "core/api/bus.h"
 #include "sim/device/machine.h"
 
 struct ferry_sim_bus;
 
-/* What the endpoints of one listening bus share. */
+enum {
+    FERRY_SIM_CARDS_MAX = 8
+};
+
+/* What the cards of one listening bus have in common. */
 struct ferry_sim_bus_model {
-    uint64_t bandwidth; /* Bytes a second in each direction; 0 is unlimited. */
+    uint64_t bandwidth; /* Of each card: bytes a second in each direction; 0 is unlimited. */
     uint64_t latency_ns;
     uint32_t queue; /* Messages that wait in one direction of an endpoint; from 1. */
 };
 
 struct ferry_sim_bus *ferry_sim_bus_listen(struct ferry_sim_process *process,
                                            const struct ferry_sim_bus_model *model);
-/* Opens a bus on the card `node` with its one endpoint, which the listener is told of. */
+/* Opens a bus on the card `node`, from 1 to FERRY_SIM_CARDS_MAX, with its one endpoint, which the
+ * listener is told of. All on one card share its bandwidth. */
 struct ferry_sim_bus *ferry_sim_bus_connect(struct ferry_sim_process *process,
                                             struct ferry_sim_bus *listener, uint16_t node,
                                             struct ferry_bus_endpoint **endpoint);

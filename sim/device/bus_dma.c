@@ -2,14 +2,15 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/bytes.h"
 #include "sim/device/bus_internal.h"
+#include "util/bytes.h"
 
 /* As on SCIF, offsets begin at 2^62. Each slot has a range of its own, far from the next. */
 #define FIRST_OFFSET (UINT64_C(1) << 62)
 
 enum {
-    SLOT_SHIFT = 40
+    SLOT_SHIFT = 40,
+    CACHE_LINE = 64,
 };
 
 /* A DMA, or a fence: that has a ticket, and passes once it is first in its list and due. */
@@ -290,6 +291,20 @@ static inline struct sim_dma *dma_new(struct sim_endpoint *endpoint, bool fetch,
     return dma;
 }
 
+/* Returns when its last byte has crossed. If the ends differ in their offset within a cache line,
+ * SCIF copies through a bounce buffer and waits, so the bus is taken for a second pass. */
+static inline uint64_t book_bus(const struct sim_endpoint *endpoint,
+                                const struct ferry_sim_copy *copy, bool fetch)
+{
+    struct ferry_sim_wire *wire = endpoint->wires[fetch];
+    const uint64_t end_ns = ferry_sim_wire_book(wire, copy->posted_ns, copy->length);
+
+    if (((uintptr_t)copy->local.bytes - (uintptr_t)copy->remote.bytes) % CACHE_LINE == 0)
+        return end_ns;
+    endpoint->bus->machine->misaligned_dmas++;
+    return ferry_sim_wire_book(wire, end_ns, copy->length);
+}
+
 static inline void start_dma(struct sim_endpoint *endpoint, struct sim_dma *dma, bool fetch,
                              uint32_t late)
 {
@@ -299,8 +314,7 @@ static inline void start_dma(struct sim_endpoint *endpoint, struct sim_dma *dma,
 
     ferry_list_append(&endpoint->dmas, &dma->link);
     ferry_sim_timer_set(&machine->scheduler, &dma->timer,
-                        ferry_sim_wire_book(bus->wires[fetch], copy->posted_ns, copy->length) +
-                            bus->model.latency_ns + late);
+                        book_bus(endpoint, copy, fetch) + bus->model.latency_ns + late);
     if (copy->local.area)
         machine->watcher.begin(copy->local.area, copy->local.bytes, copy->length, copy->kind,
                                fetch);
@@ -334,19 +348,19 @@ static __attribute__((noinline)) int dma_with_care(struct ferry_bus *bus,
     struct sim_dma *dma =
         dma_new(endpoint, fetch, local, local_offset, remote, peer_offset, length);
     const struct ferry_sim_subject subject = {FERRY_SIM_DO_DMA, endpoint->connector, &dma->copy, 0};
-    const struct ferry_sim_fate *fate =
+    const struct ferry_sim_decision *decision =
         ferry_sim_gate_pass(&endpoint->dma_gate, &endpoint->entity, &subject, process);
 
-    if (!fate) {
+    if (!decision) {
         ferry_sim_stock_give(&process->machine->dmas, dma);
         return -EAGAIN;
     }
 
-    const struct ferry_sim_pieces pieces = ferry_sim_cut(fate, length);
+    const struct ferry_sim_pieces pieces = ferry_sim_cut(decision, length);
 
     dma->last_offset = pieces.last_offset;
     dma->last_length = pieces.last_length;
-    start_dma(endpoint, dma, fetch, fate->late);
+    start_dma(endpoint, dma, fetch, decision->late);
     if (pieces.early_length)
         move(dma, pieces.early_offset, pieces.early_length);
     return 0;
@@ -397,7 +411,7 @@ int ferry_sim_fence(struct ferry_bus *bus, struct ferry_bus_endpoint *handle, ui
 
         if (!ferry_sim_gate_pass(&endpoint->fence_gate, &endpoint->entity, &subject, process))
             return -EAGAIN;
-        late = endpoint->fence_gate.fate.late;
+        late = endpoint->fence_gate.decision.late;
     }
 
     fence = ferry_sim_stock_take(machine, &machine->dmas, sizeof(*fence));

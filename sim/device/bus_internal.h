@@ -9,7 +9,8 @@ struct sim_message {
     uint64_t posted_ns;
     uint64_t due_ns;
     uint32_t length;
-    uint8_t bytes[FERRY_BUS_MESSAGE_MAX];
+    bool is_long;
+    uint8_t bytes[];
 };
 
 struct sim_window {
@@ -46,6 +47,7 @@ struct sim_endpoint {
     uint32_t window_capacity;
     uint32_t first_free_window;
 
+    struct ferry_sim_wire *wires[2]; /* The card's, away from here and towards here. */
     struct ferry_list dmas; /* Those not yet over, and the fences among them, oldest first. */
     uint64_t last_ticket;
     uint64_t fenced;
@@ -62,8 +64,7 @@ struct ferry_sim_bus {
     struct ferry_sim_process *process;
     struct ferry_sim_bus *listener; /* Itself, if it is one. */
     struct ferry_sim_bus_model model;
-    struct ferry_sim_wire own_wires[2];
-    struct ferry_sim_wire *wires[2]; /* The listener's, away from here and towards here. */
+    struct ferry_sim_wire (*cards)[2]; /* A listener's: towards each card, and from it. */
     struct ferry_list endpoints;
     struct ferry_list eventful;
     bool armed;

@@ -4,10 +4,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#define XXH_INLINE_ALL /* A distribution's library may be built without vectors. */
 #include <xxhash.h>
 
-#include "core/bytes.h"
 #include "os/text.h"
+#include "util/bytes.h"
 
 void ferry_sim_machine_init(struct ferry_sim_machine *machine, struct ferry_arena *arena,
                             const struct ferry_sim_watcher *watcher, uint64_t seed,
@@ -19,8 +20,7 @@ void ferry_sim_machine_init(struct ferry_sim_machine *machine, struct ferry_aren
     machine->seed = seed;
     ferry_sim_scheduler_init(&machine->scheduler);
     machine->address_count = address_count;
-    machine->adapters =
-        ferry_sim_allocate(machine, address_count * sizeof(struct ferry_sim_adapter *));
+    machine->adapters = ferry_sim_allocate(machine, address_count * sizeof(struct ferry_hca *));
 }
 
 void ferry_sim_process_init(struct ferry_sim_process *process, struct ferry_sim_machine *machine,
@@ -56,6 +56,12 @@ void *ferry_sim_allocate(struct ferry_sim_machine *machine, size_t size)
     return memory;
 }
 
+void ferry_sim_free(struct ferry_sim_machine *machine, void *memory, size_t size)
+{
+    if (memory)
+        ferry_arena_give(machine->arena, memory, size, FERRY_ALLOCATE_STATE);
+}
+
 void *ferry_sim_grow(struct ferry_sim_machine *machine, void *items, size_t item_size,
                      uint32_t count, uint32_t *capacity)
 {
@@ -84,27 +90,27 @@ uint64_t ferry_sim_digest(struct ferry_sim_machine *machine)
 }
 
 void ferry_sim_decide(struct ferry_sim_entity *entity, const struct ferry_sim_subject *subject,
-                      uint64_t due_ns, struct ferry_sim_fate *fate)
+                      uint64_t due_ns, struct ferry_sim_decision *decision)
 {
     struct ferry_sim_machine *machine = subject->process->machine;
 
-    ferry_sim_fate_draw(&machine->odds, entity, subject->action, due_ns,
-                        subject->copy ? subject->copy->length : 0, fate);
+    ferry_sim_decision_draw(&machine->odds, entity, subject->action, due_ns,
+                            subject->copy ? subject->copy->length : 0, decision);
     if (machine->watcher.decide)
-        machine->watcher.decide(machine, subject, fate);
+        machine->watcher.decide(machine, subject, decision);
 }
 
-const struct ferry_sim_fate *ferry_sim_gate_pass(struct ferry_sim_gate *gate,
-                                                 struct ferry_sim_entity *entity,
-                                                 const struct ferry_sim_subject *subject,
-                                                 struct ferry_sim_process *caller)
+const struct ferry_sim_decision *ferry_sim_gate_pass(struct ferry_sim_gate *gate,
+                                                     struct ferry_sim_entity *entity,
+                                                     const struct ferry_sim_subject *subject,
+                                                     struct ferry_sim_process *caller)
 {
     if (!gate->held)
-        ferry_sim_decide(entity, subject, ferry_sim_now(caller->machine), &gate->fate);
-    gate->held = gate->fate.refused != 0;
+        ferry_sim_decide(entity, subject, ferry_sim_now(caller->machine), &gate->decision);
+    gate->held = gate->decision.refused != 0;
     if (!gate->held)
-        return &gate->fate;
-    gate->fate.refused--;
+        return &gate->decision;
+    gate->decision.refused--;
     caller->refusals++;
     return NULL;
 }
@@ -112,16 +118,16 @@ const struct ferry_sim_fate *ferry_sim_gate_pass(struct ferry_sim_gate *gate,
 bool ferry_sim_call_fails(struct ferry_sim_process *process, enum ferry_sim_action action)
 {
     const struct ferry_sim_subject subject = {action, process, NULL, 0};
-    struct ferry_sim_fate fate;
+    struct ferry_sim_decision decision;
 
-    ferry_sim_decide(&process->calls, &subject, 0, &fate);
-    if (fate.failed) {
+    ferry_sim_decide(&process->calls, &subject, 0, &decision);
+    if (decision.failed) {
         const struct ferry_sim_incident_report report = {FERRY_SIM_CALL_FAILED, process, NULL, 0,
                                                          ferry_sim_action_word(action)};
 
         ferry_sim_incident(&report);
     }
-    return fate.failed;
+    return decision.failed;
 }
 
 void ferry_sim_wire_init(struct ferry_sim_wire *wire, uint64_t bandwidth)

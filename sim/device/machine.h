@@ -8,7 +8,7 @@
 
 #include "os/error.h"
 #include "sim/device/arena.h"
-#include "sim/device/fate.h"
+#include "sim/device/decision.h"
 #include "sim/device/scheduler.h"
 
 enum {
@@ -16,7 +16,7 @@ enum {
     FERRY_SIM_DIGEST_BATCH = 512,
 };
 
-struct ferry_sim_adapter;
+struct ferry_hca;
 struct ferry_sim_machine;
 /* Memory that the watcher cares about. It is the watcher's to define. */
 struct ferry_sim_area;
@@ -34,6 +34,7 @@ struct ferry_sim_process {
     /* A device that was armed has a new event. May be NULL. */
     void (*signal)(struct ferry_sim_process *process);
     uint64_t mark; /* Its part of each note. */
+    uint64_t tag;  /* Its own name for the call that a misuse or an incident is about. */
     uint32_t number;
     uint32_t starved; /* Bits of enum ferry_sim_part, as is */
     uint32_t hostile; /* this. */
@@ -69,7 +70,7 @@ struct ferry_sim_copy {
     bool immediate;
 };
 
-/* What a fate is drawn for. */
+/* What a decision is drawn for. */
 struct ferry_sim_subject {
     enum ferry_sim_action action;
     struct ferry_sim_process *process; /* On the bus, the one that connected. */
@@ -79,7 +80,7 @@ struct ferry_sim_subject {
 
 /* Things that hardware survives and a sound program may have to bear, so the watcher judges. */
 enum ferry_sim_incident {
-    FERRY_SIM_CALL_FAILED,      /* As its fate had it. */
+    FERRY_SIM_CALL_FAILED,      /* As its decision had it. */
     FERRY_SIM_DATAGRAM_DROPPED, /* Lost, or it found no receive or no adapter. */
     FERRY_SIM_QP_FAILING,       /* qp_fail was called. */
     FERRY_SIM_NOT_READY,        /* An immediate found no receive; the process is its target. */
@@ -111,10 +112,10 @@ struct ferry_sim_watcher {
     /* The rest may be NULL. Whether the incident may take its course: only STRAY can be stopped. */
     bool (*incident)(struct ferry_sim_machine *machine,
                      const struct ferry_sim_incident_report *report);
-    /* Sees each fate after it is drawn, and may change it. */
+    /* Sees each decision after it is drawn, and may change it. */
     void (*decide)(struct ferry_sim_machine *machine, const struct ferry_sim_subject *subject,
-                   struct ferry_sim_fate *fate);
-    /* Damages what `process` sent, as the fate's number says. Returns a length of at most
+                   struct ferry_sim_decision *decision);
+    /* Damages what `process` sent, as the decision's number says. Returns a length of at most
      * `length`. `immediate` is NULL if there is none. */
     uint32_t (*garble)(struct ferry_sim_process *process, enum ferry_sim_action action,
                        uint32_t number, uint8_t *bytes, uint32_t length, uint32_t *immediate);
@@ -153,16 +154,19 @@ struct ferry_sim_machine {
     uint64_t seed;
     uint64_t datagrams; /* Sent. */
     uint64_t payloads;  /* Transfers that have moved bytes. */
+    uint64_t misaligned_dmas;
 
-    struct ferry_sim_adapter **adapters; /* The latest opened at each address. */
+    struct ferry_hca **adapters; /* The latest opened at each address. */
     uint32_t address_count;
     uint32_t qp_serial;
+    uint8_t *bounce; /* For bytes on their way between two processes. */
+    uint32_t bounce_size;
     struct ferry_sim_stock work_requests;
     struct ferry_sim_stock completions;
     struct ferry_sim_stock inline_copies;
     struct ferry_sim_stock packets;
     struct ferry_sim_stock dmas;
-    struct ferry_sim_stock messages;
+    struct ferry_sim_stock messages[2]; /* Short and long. */
 
     uint64_t digest;
     uint64_t history_count;
@@ -183,6 +187,8 @@ void ferry_sim_entity_init(struct ferry_sim_entity *entity, struct ferry_sim_pro
 
 /* Zeroed, and never NULL. */
 void *ferry_sim_allocate(struct ferry_sim_machine *machine, size_t size);
+/* `memory` may be NULL. */
+void ferry_sim_free(struct ferry_sim_machine *machine, void *memory, size_t size);
 /* Returns `items`, moved if need be, with room for item number `count`. New room is zeroed. */
 void *ferry_sim_grow(struct ferry_sim_machine *machine, void *items, size_t item_size,
                      uint32_t count, uint32_t *capacity);
@@ -229,43 +235,44 @@ static inline void ferry_sim_note(struct ferry_sim_machine *machine,
 
 /* What devices note, beside enum ferry_sim_copy_kind. Their users may go on from USER. */
 enum ferry_sim_noted {
-    FERRY_SIM_NOTED_EVENT = 16, /* Plus an enum ferry_fabric_event_kind. */
+    FERRY_SIM_NOTED_EVENT = 16, /* Plus the kind of completion. */
     FERRY_SIM_NOTED_INCIDENT = 32,
     FERRY_SIM_NOTED_USER = 64,
 };
 
-/* Draws the fate of `subject`, and shows it to the watcher. */
+/* Draws the decision of `subject`, and shows it to the watcher. */
 void ferry_sim_decide(struct ferry_sim_entity *entity, const struct ferry_sim_subject *subject,
-                      uint64_t due_ns, struct ferry_sim_fate *fate);
+                      uint64_t due_ns, struct ferry_sim_decision *decision);
 
 /* The same for an action that can only be late. */
 static inline uint32_t ferry_sim_lateness(struct ferry_sim_entity *entity,
                                           enum ferry_sim_action action,
                                           struct ferry_sim_process *process, uint64_t due_ns)
 {
-    struct ferry_sim_fate fate;
+    struct ferry_sim_decision decision;
 
     if (entity->plain)
         return ferry_sim_jitter(ferry_sim_entity_step(entity));
-    ferry_sim_decide(entity, &(struct ferry_sim_subject){action, process, NULL, 0}, due_ns, &fate);
-    return fate.late;
+    ferry_sim_decide(entity, &(struct ferry_sim_subject){action, process, NULL, 0}, due_ns,
+                     &decision);
+    return decision.late;
 }
 
 /* Whether this call is fated to fail. If so, the watcher has been told. */
 bool ferry_sim_call_fails(struct ferry_sim_process *process, enum ferry_sim_action action);
 
-/* Holds the fate of a call from its first refusal until it is let through. */
+/* Holds the decision of a call from its first refusal until it is let through. */
 struct ferry_sim_gate {
-    struct ferry_sim_fate fate;
+    struct ferry_sim_decision decision;
     bool held;
 };
 
-/* Decides the fate of a call, unless an earlier try has. Returns it, or NULL to have the call say
- * "try again"; it is valid until the gate is next used. */
-const struct ferry_sim_fate *ferry_sim_gate_pass(struct ferry_sim_gate *gate,
-                                                 struct ferry_sim_entity *entity,
-                                                 const struct ferry_sim_subject *subject,
-                                                 struct ferry_sim_process *caller);
+/* Takes the decision on a call, unless an earlier try has. Returns it, or NULL to have the call
+ * say "try again"; it is valid until the gate is next used. */
+const struct ferry_sim_decision *ferry_sim_gate_pass(struct ferry_sim_gate *gate,
+                                                     struct ferry_sim_entity *entity,
+                                                     const struct ferry_sim_subject *subject,
+                                                     struct ferry_sim_process *caller);
 
 /* A short cut for most transfers of a plain entity, which are only late: returns true, with what
  * ferry_sim_gate_pass would have drawn. Otherwise draws nothing. */
@@ -281,7 +288,7 @@ static inline bool ferry_sim_only_late(struct ferry_sim_entity *entity, uint32_t
     return true;
 }
 
-/* The piece of a transfer that its fate moves at once, and the rest. */
+/* The piece of a transfer that its decision moves at once, and the rest. */
 struct ferry_sim_pieces {
     uint32_t early_offset;
     uint32_t early_length;
@@ -289,17 +296,17 @@ struct ferry_sim_pieces {
     uint32_t last_length;
 };
 
-static inline struct ferry_sim_pieces ferry_sim_cut(const struct ferry_sim_fate *fate,
+static inline struct ferry_sim_pieces ferry_sim_cut(const struct ferry_sim_decision *decision,
                                                     uint32_t length)
 {
     struct ferry_sim_pieces pieces = {0, 0, 0, length};
 
-    if (fate->head_first) {
-        pieces.early_length = fate->head_first < length ? fate->head_first : length;
+    if (decision->head_first) {
+        pieces.early_length = decision->head_first < length ? decision->head_first : length;
         pieces.last_offset = pieces.early_length;
-    } else if (fate->tail_first && fate->tail_first < length) {
-        pieces.early_offset = fate->tail_first;
-        pieces.early_length = length - fate->tail_first;
+    } else if (decision->tail_first && decision->tail_first < length) {
+        pieces.early_offset = decision->tail_first;
+        pieces.early_length = length - decision->tail_first;
     }
     pieces.last_length -= pieces.early_length;
     return pieces;

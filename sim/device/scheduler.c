@@ -172,32 +172,86 @@ void ferry_sim_timer_set(struct ferry_sim_scheduler *scheduler, struct ferry_sim
         set_idle(scheduler, timer, due_ns);
 }
 
-static inline struct ferry_sim_timer *earliest(const struct ferry_sim_scheduler *scheduler)
+/* The first slot from now on that has a timer. False if the wheel is empty. */
+static inline bool first_slot(const struct ferry_sim_scheduler *scheduler, uint64_t *word,
+                              uint64_t *bit)
 {
     const uint64_t from = (scheduler->now_ns >> FERRY_SIM_TICK_SHIFT) & SLOT_MASK;
-    uint64_t word = from / 64;
-    uint64_t bits = scheduler->occupied[word] & (UINT64_MAX << (from % 64));
-    struct ferry_sim_timer *timer;
+    uint64_t bits = scheduler->occupied[from / 64] & (UINT64_MAX << (from % 64));
 
+    *word = from / 64;
     if (!bits) {
-        const uint64_t later = scheduler->summary & ((UINT64_MAX - 1) << word);
+        const uint64_t later = scheduler->summary & ((UINT64_MAX - 1) << *word);
 
         if (!scheduler->summary)
-            return scheduler->heap;
-        word = (uint64_t)__builtin_ctzll(later ? later : scheduler->summary);
-        bits = scheduler->occupied[word];
+            return false;
+        *word = (uint64_t)__builtin_ctzll(later ? later : scheduler->summary);
+        bits = scheduler->occupied[*word];
     }
-    timer = timer_of(scheduler->slots[word * 64 + (uint64_t)__builtin_ctzll(bits)].next);
-    return scheduler->heap && scheduler->heap->tick <= timer->tick ? scheduler->heap : timer;
+    *bit = (unsigned)__builtin_ctzll(bits);
+    return true;
+}
+
+static inline bool heap_comes_first(const struct ferry_sim_scheduler *scheduler,
+                                    const struct ferry_sim_timer *near)
+{
+    return scheduler->heap && scheduler->heap->tick <= near->tick;
+}
+
+static struct ferry_sim_timer *earliest(const struct ferry_sim_scheduler *scheduler)
+{
+    struct ferry_sim_timer *timer;
+    uint64_t word;
+    uint64_t bit;
+
+    if (!first_slot(scheduler, &word, &bit))
+        return scheduler->heap;
+    timer = timer_of(scheduler->slots[word * 64 + bit].next);
+    return heap_comes_first(scheduler, timer) ? scheduler->heap : timer;
+}
+
+/* As earliest, and takes it out. Quicker than unset, for it has the slot at hand. */
+static inline struct ferry_sim_timer *take_earliest(struct ferry_sim_scheduler *scheduler)
+{
+    struct ferry_sim_timer *timer;
+    uint64_t word;
+    uint64_t bit;
+
+    if (first_slot(scheduler, &word, &bit)) {
+        struct ferry_list *head = &scheduler->slots[word * 64 + bit];
+
+        timer = timer_of(head->next);
+        if (__builtin_expect(!heap_comes_first(scheduler, timer), 1)) {
+            if (timer->link.next != head) {
+                head->next = timer->link.next;
+                head->next->previous = head;
+            } else if ((scheduler->occupied[word] ^= UINT64_C(1) << bit) == 0) {
+                scheduler->summary ^= UINT64_C(1) << word;
+            }
+            return timer;
+        }
+    }
+    timer = scheduler->heap;
+    if (timer)
+        heap_remove(scheduler, timer);
+    return timer;
+}
+
+uint64_t ferry_sim_scheduler_next(const struct ferry_sim_scheduler *scheduler)
+{
+    const struct ferry_sim_timer *timer = earliest(scheduler);
+
+    return timer ? ferry_sim_timer_due(timer) : UINT64_MAX;
 }
 
 bool ferry_sim_scheduler_step(struct ferry_sim_scheduler *scheduler)
 {
-    struct ferry_sim_timer *timer = earliest(scheduler);
+    struct ferry_sim_timer *timer = take_earliest(scheduler);
 
     if (!timer)
         return false;
-    unset(scheduler, timer);
+    timer->place = FERRY_SIM_TIMER_IDLE;
+    scheduler->pending--;
     scheduler->now_ns = ferry_sim_timer_due(timer);
     scheduler->fired++;
     timer->fire(timer);

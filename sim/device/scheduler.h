@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "core/list.h"
+#include "util/list.h"
 
 enum {
     FERRY_SIM_TICK_SHIFT = 6,
@@ -65,6 +65,8 @@ static inline void ferry_sim_timer_hasten(struct ferry_sim_scheduler *scheduler,
         ferry_sim_timer_set(scheduler, timer, due_ns);
 }
 
+/* When the next timer is due, or UINT64_MAX. */
+uint64_t ferry_sim_scheduler_next(const struct ferry_sim_scheduler *scheduler);
 /* Moves time on to the next timer and fires it. False if none is set. */
 bool ferry_sim_scheduler_step(struct ferry_sim_scheduler *scheduler);
 /* Fires all that are due by `until_ns`, and moves time on to it. */

@@ -1,1 +1,1 @@
-ferry_layer(sim_rig SOURCES rig.c USES ferry_sim_device ferry_conformance)
+ferry_layer(sim_rig SOURCES rig.c USES ferry_sim_device ferry_sim_verbs ferry_conformance)

@@ -66,9 +66,17 @@ static int open_fabric(struct ferry_fabric_rig *rig, unsigned side, struct ferry
     struct ferry_sim_rig *sim = of_fabric_rig(rig);
     const struct ferry_sim_adapter_setup setup = {
         &sim->processes[side], &sim->ports[side], sim->limits, side, sim->quirks, 0};
+    struct ferry_sim_adapter *adapter;
+    int result = 0;
 
-    (void)error;
-    *fabric = ferry_sim_adapter_fabric(ferry_sim_adapter_open(&setup));
+    sim->verbs.adapter = setup;
+    if (sim->verbs.profile)
+        result = ferry_sim_verbs_open(&sim->verbs, &adapter);
+    else
+        adapter = ferry_sim_adapter_open(&setup);
+    if (result)
+        return ferry_fail(error, result, "cannot open the verbs backend: %s", strerror(-result));
+    *fabric = ferry_sim_adapter_fabric(adapter);
     return 0;
 }
 
@@ -85,7 +93,7 @@ static void fabric_pause(struct ferry_fabric_rig *rig)
 static bool fabric_raised(struct ferry_fabric_rig *rig, struct ferry_fabric *fabric)
 {
     (void)rig;
-    return ferry_sim_adapter_raised(ferry_sim_adapter_of(fabric));
+    return ferry_sim_adapter_of(fabric)->raised;
 }
 
 static void fabric_expect_misuse(struct ferry_fabric_rig *rig)
@@ -167,7 +175,7 @@ void ferry_sim_rig_init(struct ferry_sim_rig *sim, uint64_t seed, enum ferry_sim
     sim->fabric_rig = fabric_rig;
     sim->bus_rig = bus_rig;
     sim->limits = limits;
-    ferry_sim_machine_init(&sim->machine, &sim->arena, &watcher, seed, 2);
+    ferry_sim_machine_init(&sim->machine, &sim->arena, &watcher, seed, FERRY_SIM_RIG_ADAPTERS);
     sim->machine.odds.policy = policy;
     sim->machine.odds.longest_delay_ns = LONGEST_DELAY_NS;
     for (uint32_t i = 0; i < FERRY_SIM_RIG_PROCESSES; i++) {

@@ -4,19 +4,22 @@
 
 #include "harness/conformance/bus_suite.h"
 #include "harness/conformance/fabric_suite.h"
-#include "sim/device/adapter.h"
 #include "sim/device/bus.h"
+#include "sim/verbs/verbs.h"
 
 enum {
-    FERRY_SIM_RIG_PROCESSES = 4
+    FERRY_SIM_RIG_PROCESSES = 4,
+    FERRY_SIM_RIG_ADAPTERS = 16, /* Addresses. The rig itself opens the first two. */
 };
 
-/* Large: keep it off the stack. `limits`, `quirks` and `machine.odds` may be changed after init. */
+/* Large: keep it off the stack. `limits`, `quirks`, `verbs` and `machine.odds` may be changed after
+ * init. */
 struct ferry_sim_rig {
     struct ferry_fabric_rig fabric_rig;
     struct ferry_bus_rig bus_rig;
     struct ferry_fabric_limits limits;
     uint32_t quirks;
+    struct ferry_sim_verbs_setup verbs; /* With a profile, fabrics are the verbs backend. */
 
     const char *broken_rule; /* The first, or NULL. */
     char misuse[FERRY_ERROR_SIZE];

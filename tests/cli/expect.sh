@@ -10,6 +10,7 @@ cd "$scratch" || exit 2
 
 fail() {
     echo "FAILED at line ${BASH_LINENO[-2]}: $1" >&2
+    jq -c '.checks[]? | select(.verdict == "finding") | del(.run)' out >&2 2>/dev/null || true
     tail -n 40 out err >&2
     exit 1
 }

@@ -35,8 +35,19 @@ has err 'has no effect'
 has saved.ini 'pool_size = 64MiB'
 has saved.ini 'max_reads = 24'
 
+refused '--report ./page would overwrite --junit' run alltoall.ini --junit page --report ./page
+refused 'would overwrite the settings' run alltoall.ini --config mpxyd.conf --save mpxyd.conf
+
 echo '[cluster]' >defaults.ini
 expect 0 run defaults.ini --json
 json '.ops.completed == 20'
+
+# The run ends when its terminal does, which is once the line has been seen.
+exec {terminal}< <(exec script -qfc \
+    "timeout --foreground 30 '$program' run small-writes.ini --set rounds=1000000000" /dev/null </dev/null)
+long_run=$!
+grep -q ' of 56000000000 operations completed' < <(stdbuf -o0 tr '\r' '\n' <&"$terminal") ||
+    fail "a long run showed no progress on a terminal"
+kill "$long_run"
 
 expect 3 run alltoall.ini --fabric ofi --provider no-such-provider

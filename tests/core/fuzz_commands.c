@@ -2,8 +2,8 @@
  * rank is its own peer. Whatever it says, the core must end idle, with nothing left. */
 #include <stdlib.h>
 
-#include "core/command.h"
-#include "core/core.h"
+#include "core/api/core.h"
+#include "core/protocol/command.h"
 #include "os/memory.h"
 #include "sim/rig/rig.h"
 

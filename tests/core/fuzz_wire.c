@@ -1,8 +1,8 @@
 /* The decoders of the wire and of the bus. What one accepts must encode to the same bytes. */
 #include <stdlib.h>
 
-#include "core/command.h"
-#include "core/wire.h"
+#include "core/protocol/command.h"
+#include "core/protocol/wire.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "bench.h"
-#include "core/command.h"
+#include "core/protocol/command.h"
 
 static struct ferry_bus *bus;
 static struct ferry_bus_endpoint *endpoint;
@@ -29,7 +29,7 @@ static void expect_report(enum ferry_report_type type, enum ferry_status status)
 
 static void attach(void)
 {
-    bench.sim.bus_rig.attach(&bench.sim.bus_rig, bench.proxy_bus, &bus, &endpoint, NULL);
+    bench.sim.bus_rig.attach(&bench.sim.bus_rig, bench.proxies[0].bus, &bus, &endpoint, NULL);
 }
 
 static struct ferry_command hello(uint64_t job_key)

@@ -121,8 +121,8 @@ static void test_request_that_is_never_answered_times_out(void **state)
                                           NULL, 0, 0, &bench.far.connection),
                      0);
     bench_expect(&bench.far, FERRY_EVENT_DISCONNECTED, FERRY_TIMED_OUT);
-    assert_true(bench_counter(FERRY_COUNTER_datagrams_resent) >= 30);
-    assert_int_equal(bench.host.polled, 1);
+    assert_true(bench_now_ns() >= bench.config.connect_timeout_ns);
+    bench_expect(&bench.host, FERRY_EVENT_CONNECT_REQUEST, FERRY_OK);
 }
 
 static void test_send_waits_for_its_receive_past_the_stall_timeout(void **state)
@@ -130,9 +130,7 @@ static void test_send_waits_for_its_receive_past_the_stall_timeout(void **state)
     (void)state;
     bench_connect();
     assert_int_equal(bench_post(&bench.far, FERRY_OP_SEND, 5000), 0);
-    while (bench.sim.fabric_rig.now_ns(&bench.sim.fabric_rig) <
-           3 * ferry_config_default.stall_timeout_ns)
-        bench_settle();
+    bench_run_for(3 * bench.config.stall_timeout_ns);
     assert_int_equal(bench_post(&bench.host, FERRY_OP_RECEIVE, 6000), 0);
     assert_int_equal(bench_expect(&bench.host, FERRY_EVENT_COMPLETION, FERRY_OK)->length, 5000);
     bench_expect(&bench.far, FERRY_EVENT_COMPLETION, FERRY_OK);
@@ -181,8 +179,8 @@ static void test_lost_proxy_ends_everything_that_is_pending(void **state)
     assert_int_equal(bench_post(&bench.far, FERRY_OP_SEND, 8), 0);
     assert_int_equal(ferry_client_message_receive(bench.far.client, NULL, 1, NULL, 0, 0), 0);
     bench_settle();
-    ferry_core_close(bench.proxy, NULL);
-    bench.proxy = NULL;
+    ferry_core_close(bench.proxies[0].core, NULL);
+    bench.proxies[0].core = NULL;
     bench_expect(&bench.far, FERRY_EVENT_PROXY_LOST, FERRY_PROXY_LOST);
     assert_int_equal(bench_expect(&bench.far, FERRY_EVENT_COMPLETION, FERRY_PROXY_LOST)->op,
                      FERRY_OP_SEND);
@@ -206,7 +204,7 @@ static void test_closing_counts_what_was_left(void **state)
     assert_int_equal(left.work_requests, 1);
     bench_expect(&bench.host, FERRY_EVENT_DISCONNECTED, FERRY_LINK_LOST);
     bench_settle();
-    assert_true(ferry_core_idle(bench.proxy));
+    assert_true(ferry_core_idle(bench.proxies[0].core));
 }
 
 int main(void)

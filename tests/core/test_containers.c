@@ -1,9 +1,9 @@
 #include <errno.h>
 
 #include "../check.h"
-#include "core/hash.h"
-#include "core/table.h"
 #include "os/memory.h"
+#include "util/hash.h"
+#include "util/table.h"
 
 enum {
     COUNT = 200
@@ -53,6 +53,18 @@ static void test_handle_is_never_zero_when_generations_wrap(void **state)
     ferry_table_free(&table, &ferry_system_allocator);
 }
 
+static void test_generations_may_begin_just_short_of_wrapping(void **state)
+{
+    struct ferry_table table = {.first_generation = UINT32_MAX - 1};
+    const uint32_t last = ferry_table_add(&table, &ferry_system_allocator, &table);
+
+    (void)state;
+    assert_int_equal(last / FERRY_HANDLES_MAX, UINT32_MAX / FERRY_HANDLES_MAX);
+    ferry_table_remove(&table, last);
+    assert_int_equal(ferry_table_add(&table, &ferry_system_allocator, &table), FERRY_HANDLES_MAX);
+    ferry_table_free(&table, &ferry_system_allocator);
+}
+
 static void test_table_that_cannot_grow_keeps_what_it_has(void **state)
 {
     struct ferry_table table = {0};
@@ -93,6 +105,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_stale_handle_finds_nothing),
         cmocka_unit_test(test_handle_is_never_zero_when_generations_wrap),
+        cmocka_unit_test(test_generations_may_begin_just_short_of_wrapping),
         cmocka_unit_test(test_table_that_cannot_grow_keeps_what_it_has),
         cmocka_unit_test(test_hash_finds_every_node_whether_or_not_it_can_grow),
     };

@@ -1,13 +1,14 @@
 /* The bytes here are written out from docs/protocol.md: a change to them needs a new version. */
 #include "../check.h"
-#include "core/command.h"
-#include "core/names.h"
-#include "core/wire.h"
+#include "core/protocol/command.h"
+#include "core/protocol/names.h"
+#include "core/protocol/wire.h"
 
 static const uint8_t entry_bytes[FERRY_ENTRY_HEADER_SIZE] = {
-    1,    2, 0, 1, 0x04, 0x03, 0x02, 0x01, 7,    0, 0, 0, 0,    1, 0, 0, 0x40, 0,    0,    0,
-    0x80, 0, 0, 0, 9,    0,    0,    0,    5,    0, 4, 0, 0x10, 0, 0, 0, 0,    0,    0,    1,
-    0x20, 0, 0, 0, 0,    0,    0,    2,    0x30, 0, 0, 0, 0,    0, 0, 3, 0xdd, 0xcc, 0xbb, 0xaa,
+    1,    2, 0, 3, 0x04, 0x03, 0x02, 0x01, 7,    0,    0,    0,    0, 1, 0, 0,
+    0x40, 0, 0, 0, 0x80, 0,    0,    0,    9,    0,    0,    0,    5, 0, 4, 0,
+    0x10, 0, 0, 0, 0,    0,    0,    1,    0x20, 0,    0,    0,    0, 0, 0, 2,
+    0x30, 0, 0, 0, 0,    0,    0,    3,    0xdd, 0xcc, 0xbb, 0xaa, 6, 0, 2, 0,
 };
 
 static void test_entry_has_the_documented_layout(void **state)
@@ -30,6 +31,7 @@ static void test_entry_has_the_documented_layout(void **state)
     assert_int_equal(entry.source, 0x0200000000000020);
     assert_int_equal(entry.key, 0x0300000000000030);
     assert_int_equal(entry.check, 0xaabbccdd);
+    assert_int_equal(entry.channel, 0x20006);
     ferry_entry_encode(&entry, bytes);
     assert_memory_equal(bytes, entry_bytes, sizeof(bytes));
 }
@@ -38,10 +40,10 @@ static void test_entry_that_contradicts_itself_is_refused(void **state)
 {
     static const uint8_t damage[][2] = {
         {0, 0},     /* No kind. */
-        {0, 10},    /* An unknown one. */
+        {0, 14},    /* An unknown one. */
         {0, 3},     /* A read with data. */
         {1, 4},     /* Placed, with data. */
-        {3, 2},     /* Another version. */
+        {3, 1},     /* Another version. */
         {15, 0x81}, /* Too long. */
         {16, 0x81}, /* A segment past the end. */
         {20, 0},    /* An empty segment. */
@@ -80,42 +82,53 @@ static struct ferry_datagram sound_datagram(uint32_t type)
     return (struct ferry_datagram){
         .type = (uint8_t)type,
         .job_key = 0x1122334455667788,
-        .to_epoch = 3,
+        .to_core = 3,
         .to_rank = 4,
-        .terms =
+        .from_link = 5,
+        .depth = 1,
+        .params =
             {.reads = 1, .ring_entries = 2, .credit_window = 1, .mtu = 512, .segment_size = 64},
         .status = FERRY_DISCONNECTED,
         .length = sizeof(payload),
         .chunk_size = 1000,
         .burst = 1,
-        .payload = {payload, sizeof(payload)},
+        .payload = {payload, type <= FERRY_DATAGRAM_REPLY ? 63 : sizeof(payload)},
     };
 }
 
 static void test_datagrams_have_the_documented_lengths(void **state)
 {
-    static const uint32_t after_header[] = {12 + 92 + 130,
-                                            12 + 92 + 130,
-                                            12,
-                                            12 + 5 + 130,
-                                            12 + 5 + 130,
-                                            12,
-                                            12,
-                                            18 + 130,
-                                            11 + 130,
-                                            6,
-                                            4,
-                                            5,
-                                            13 + 130,
-                                            4};
-    static const uint8_t start[] = {1, 14, 0x88, 0x77, 0x66, 0x55, 0x44, 0x33, 0x22, 0x11};
+    enum {
+        LINK = 13,
+        PARAMS = 138,
+        HOST = 2 + 63,
+        RINGS = 16,
+        PAYLOAD = 2 + 128
+    };
+    static const uint32_t after_header[FERRY_DATAGRAM_GONE + 1] = {
+        [FERRY_DATAGRAM_REQUEST] = LINK + PARAMS + HOST + RINGS,
+        [FERRY_DATAGRAM_REPLY] = LINK + PARAMS + HOST + RINGS,
+        [FERRY_DATAGRAM_READY] = LINK,
+        [FERRY_DATAGRAM_CLOSE] = LINK + 2 + RINGS,
+        [FERRY_DATAGRAM_CLOSED] = LINK + 2 + RINGS,
+        [FERRY_DATAGRAM_PROBE] = LINK,
+        [FERRY_DATAGRAM_ALIVE] = LINK + 1,
+        [FERRY_DATAGRAM_OFFER] = 24 + PAYLOAD,
+        [FERRY_DATAGRAM_CHUNK] = 11 + PAYLOAD,
+        [FERRY_DATAGRAM_POLL] = 6,
+        [FERRY_DATAGRAM_CANCEL] = 4,
+        [FERRY_DATAGRAM_STATE] = 13,
+        [FERRY_DATAGRAM_GO] = 13 + PAYLOAD,
+        [FERRY_DATAGRAM_GONE] = 4,
+    };
+    static const uint8_t start[] = {3, 14, 0x88, 0x77, 0x66, 0x55, 0x44, 0x33, 0x22, 0x11};
     uint8_t bytes[FERRY_DATAGRAM_SIZE_MIN];
 
     (void)state;
     for (uint32_t type = 1; type <= FERRY_DATAGRAM_GONE; type++) {
         struct ferry_datagram datagram = sound_datagram(type);
 
-        assert_int_equal(ferry_datagram_encode(&datagram, bytes), 58 + after_header[type - 1]);
+        assert_int_equal(ferry_datagram_encode(&datagram, bytes), 58 + after_header[type]);
     }
     assert_memory_equal(bytes, start, sizeof(start));
     assert_int_equal(ferry_load64(bytes + 50), 0x400000003);
@@ -132,12 +145,12 @@ static void test_datagram_of_any_other_length_or_version_is_refused(void **state
         for (uint32_t cut = 0; cut <= length + 1; cut++)
             assert_int_equal(ferry_datagram_decode(bytes, cut, &datagram),
                              cut == length ? FERRY_DECODED : FERRY_MALFORMED);
-        bytes[0]++;
+        bytes[0]--;
         assert_int_equal(ferry_datagram_decode(bytes, length, &datagram), FERRY_OTHER_VERSION);
     }
 }
 
-static void test_terms_out_of_range_are_refused(void **state)
+static void test_params_out_of_range_are_refused(void **state)
 {
     struct ferry_datagram requests[6];
     uint8_t bytes[FERRY_DATAGRAM_SIZE_MIN];
@@ -145,12 +158,12 @@ static void test_terms_out_of_range_are_refused(void **state)
     (void)state;
     for (size_t i = 0; i < 6; i++)
         requests[i] = sound_datagram(FERRY_DATAGRAM_REQUEST);
-    requests[0].terms.reads = 0;
-    requests[1].terms.ring_entries = 1;
-    requests[2].terms.inline_size = 257;
-    requests[3].terms.credit_window = 513;
-    requests[4].terms.mtu = 1000;
-    requests[5].terms.segment_size = 63;
+    requests[0].params.reads = 0;
+    requests[1].params.ring_entries = 1;
+    requests[2].params.inline_size = 257;
+    requests[3].params.credit_window = 513;
+    requests[4].params.mtu = 1000;
+    requests[5].params.segment_size = 63;
     for (size_t i = 0; i < 6; i++) {
         const uint32_t length = ferry_datagram_encode(&requests[i], bytes);
 
@@ -214,7 +227,7 @@ int main(void)
         cmocka_unit_test(test_placed_entry_must_end_its_operation),
         cmocka_unit_test(test_datagrams_have_the_documented_lengths),
         cmocka_unit_test(test_datagram_of_any_other_length_or_version_is_refused),
-        cmocka_unit_test(test_terms_out_of_range_are_refused),
+        cmocka_unit_test(test_params_out_of_range_are_refused),
         cmocka_unit_test(test_post_has_the_documented_layout),
         cmocka_unit_test(test_spans_that_add_up_past_the_limit_are_refused),
         cmocka_unit_test(test_key_check_covers_every_byte_and_the_owner),

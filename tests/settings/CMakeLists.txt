@@ -1,2 +1,2 @@
-ferry_test(values SOURCES test_values.c USES ferry_settings)
-ferry_test(settings SOURCES test_settings.c USES ferry_settings_file)
+ferry_test(values SOURCES test_values.c USES ferry_settings LABELS unit)
+ferry_test(settings SOURCES test_settings.c USES ferry_settings_file LABELS unit)

@@ -142,7 +142,7 @@ static void test_mpxyd_options_are_converted(void **state)
 {
     (void)state;
     assert_int_equal(
-        parse("mcm_retry_count 3\nmcm_req_timeout_ms 500\nmcm_affinity 2\nmcm_op_poll 0\n"
+        parse("mcm_retry_count 3\nmcm_req_timeout_ms 500\nmcm_op_poll 0\nmcm_affinity 2\n"
               "log_level 010\nmcm_depth 2000\nBUFFER_SEGMENT_SIZE\t128 kb\nbuffer_pool_mb 1 GB\n"),
         0);
     assert_int_equal(settings.core.connect_timeout_ns, 1500 * FERRY_MILLISECOND);
@@ -151,6 +151,23 @@ static void test_mpxyd_options_are_converted(void **state)
     assert_int_equal(settings.core.segment_size, 128 << 10);
     assert_int_equal(settings.core.pool_size, 1 << 30);
     assert_int_equal(ferry_settings_check(&settings, &error), 0);
+}
+
+static void test_a_later_mcm_op_poll_overrides_mcm_affinity(void **state)
+{
+    (void)state;
+    assert_int_equal(parse("mcm_affinity 2\nmcm_op_poll 0\n"), 0);
+    assert_true(settings.pin);
+    assert_false(settings.busy_poll);
+}
+
+static void test_an_mpxyd_conf_cannot_turn_eager_completion_on(void **state)
+{
+    (void)state;
+    assert_int_equal(parse("mcm_eager_completion 1\n"), 0);
+    assert_false(settings.core.eager_completion);
+    assert_contains(notes.bytes, "f:1: mcm_eager_completion has no effect");
+    assert_contains(notes.bytes, "only a rank can ask for it");
 }
 
 static void test_what_mpxyd_passed_over_in_silence_is_noted(void **state)
@@ -201,6 +218,8 @@ int main(void)
         cmocka_unit_test(test_the_sample_mpxyd_conf_is_honoured),
         cmocka_unit_test(test_each_mpxyd_option_sets_something_or_says_why_not),
         cmocka_unit_test(test_mpxyd_options_are_converted),
+        cmocka_unit_test(test_a_later_mcm_op_poll_overrides_mcm_affinity),
+        cmocka_unit_test(test_an_mpxyd_conf_cannot_turn_eager_completion_on),
         cmocka_unit_test(test_what_mpxyd_passed_over_in_silence_is_noted),
         cmocka_unit_test(test_bad_files_name_line_and_cause),
     };

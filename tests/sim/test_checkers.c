@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <signal.h>
 
-#include "core/assert.h"
 #include "runs.h"
+#include "util/assert.h"
 
 static struct ferry_fabric_ops honest_fabric, broken_fabric;
 static struct ferry_bus_ops honest_bus, broken_bus;
@@ -57,7 +57,12 @@ static int dma_one_short(struct ferry_bus *bus, struct ferry_bus_endpoint *endpo
                          enum ferry_bus_direction direction, uint64_t local, uint64_t peer,
                          uint32_t length)
 {
-    return honest_bus.dma(bus, endpoint, direction, local - (++calls == 2), peer, length);
+    static uint64_t previous_end;
+
+    if (++calls == 2)
+        local = previous_end - 1;
+    previous_end = local + length;
+    return honest_bus.dma(bus, endpoint, direction, local, peer, length);
 }
 SABOTAGE(slip_in_the_pool, broken_bus.dma, dma_one_short)
 
@@ -69,12 +74,13 @@ static void test_overlap_names_both_operations_and_shows_the_pool(void **state)
     expect_finding(0, slip_in_the_pool, FERRY_FINDING_OVERLAP, "live bytes reused");
     explanation = ferry_text_string(&result.explanation);
     assert_contains(result.finding.message, "out pool of proxy 0");
-    assert_contains(result.finding.message, "by 1 byte, slice [0, 4096) of op 0 (rank 0 -> 1)");
-    assert_contains(explanation, "> [0, 4096)");
+    assert_contains(result.finding.message, "by 1 byte, slice [0, ");
+    assert_contains(result.finding.message, ") of op 0 (rank 0 -> 1)");
+    assert_contains(explanation, "> [0, ");
     assert_contains(explanation, "op 1 (rank 0 -> 1)");
     assert_contains(explanation, "out slice taken");
     assert_contains(explanation, "In pool");
-    assert_contains(explanation, "request ring");
+    assert_contains(explanation, "requests out");
 }
 
 static uint64_t fenced_at_once(struct ferry_bus *bus, struct ferry_bus_endpoint *endpoint)
@@ -165,14 +171,15 @@ static uint32_t poll_and_fail(struct ferry_fabric *fabric, struct ferry_fabric_e
     const uint32_t count = honest_fabric.poll(fabric, events, capacity);
 
     for (uint32_t i = 0; i < count; i++) {
-        if (events[i].kind == FERRY_FABRIC_WORK_DONE && ++calls == 1)
+        /* The earlier ones make the connection. */
+        if (events[i].kind == FERRY_FABRIC_WORK_DONE && ++calls == 3)
             events[i].status = FERRY_FABRIC_UNREACHABLE;
     }
     return count;
 }
 SABOTAGE(fail_work, broken_fabric.poll, poll_and_fail)
 
-static void test_a_fault_excuses_only_the_connections_that_it_touches(void **state)
+static void test_a_fault_explains_failures_only_of_the_connections_that_it_touches(void **state)
 {
     (void)state;
     LOAD(NULL, "cluster.hosts=3", "workload.pattern=pair", "schedule.policy=listed");
@@ -368,7 +375,7 @@ static int start_never(struct ferry_fabric *fabric, const struct ferry_fabric_qu
 }
 SABOTAGE(refuse_to_start, broken_fabric.start, start_never)
 
-static void test_failing_to_open_needs_an_excuse(void **state)
+static void test_failing_to_open_needs_a_fault(void **state)
 {
     (void)state;
     expect_finding(0, refuse_to_start, FERRY_FINDING_COMPLETION, "open failed");
@@ -380,7 +387,7 @@ static int fence_and_fail(struct ferry_bus *bus, struct ferry_bus_endpoint *endp
     (void)bus;
     (void)endpoint;
     (void)ticket;
-    ferry_assert_fail("/any/where/core/pool.c", 7, "head != tail");
+    ferry_assert_fail("/any/where/core/proxy/pool.c", 7, "head != tail");
 }
 SABOTAGE(fail_an_assertion, broken_bus.fence, fence_and_fail)
 
@@ -406,7 +413,7 @@ static void test_assertions_signals_and_loops_are_crashes_and_the_next_run_is_so
 {
     (void)state;
     expect_finding(0, fail_an_assertion, FERRY_FINDING_CRASH, "assertion");
-    assert_contains(result.finding.message, "proxy 0, at core/pool.c:7: head != tail");
+    assert_contains(result.finding.message, "proxy 0, at proxy/pool.c:7: head != tail");
     expect_finding(0, raise_a_signal, FERRY_FINDING_CRASH, "signal");
     expect_finding(0, loop_for_ever, FERRY_FINDING_CRASH, "endless loop");
     expect_pass(NULL);
@@ -423,7 +430,7 @@ int main(void)
         ON_PAIR(test_a_window_is_whole_pages_but_only_its_region_may_be_touched),
         ON_PAIR(test_more_reads_than_the_setting_allows_is_misuse),
         ON_PAIR(test_freeing_registered_memory_is_misuse),
-        SIM_TEST(test_a_fault_excuses_only_the_connections_that_it_touches),
+        SIM_TEST(test_a_fault_explains_failures_only_of_the_connections_that_it_touches),
         ON_PAIR(test_a_lost_wake_up_is_a_stall_even_if_a_timer_hides_it),
         ON_PAIR(test_a_core_that_never_wakes_is_a_stall),
         ON_PAIR(test_keepalives_do_not_hide_a_stall),
@@ -435,7 +442,7 @@ int main(void)
         ON_PAIR(test_ends_that_differ_in_mtu_are_misuse),
         ON_PAIR(test_posting_to_an_end_that_is_not_connected_is_misuse),
         ON_PAIR(test_bytes_that_move_to_no_end_are_a_stall),
-        ON_PAIR(test_failing_to_open_needs_an_excuse),
+        ON_PAIR(test_failing_to_open_needs_a_fault),
         ON_PAIR(test_assertions_signals_and_loops_are_crashes_and_the_next_run_is_sound),
     };
 

@@ -1,4 +1,5 @@
-/* Both conformance suites on the simulated devices, under every policy and quirk. */
+/* Both conformance suites on the simulated devices, under every policy and quirk; and the fabric's
+ * on the verbs backend, with every profile. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -8,7 +9,9 @@
 #include "sim/rig/rig.h"
 
 enum {
-    VARIANTS = 16
+    VARIANTS = 16,
+    EVERY_SITE = FERRY_HCA_VIRTUAL_FUNCTION | FERRY_HCA_LIMITED_MEMBER | FERRY_HCA_ROCE_V1_ONLY |
+                 FERRY_HCA_NO_ADDRESS_YET,
 };
 
 static struct ferry_sim_rig rig;
@@ -46,6 +49,20 @@ static void run_fabric_case(void **state)
     }
 }
 
+static void run_verbs_case(void **state)
+{
+    for (uint32_t variant = 0; variant < 2 * FERRY_HCA_PROFILE_COUNT; variant++) {
+        struct ferry_case_result result;
+
+        prepare(variant);
+        rig.verbs.profile = &ferry_hca_profiles[variant % FERRY_HCA_PROFILE_COUNT];
+        rig.verbs.habits = FERRY_HCA_TAIL_FIRST;
+        rig.verbs.site = variant < FERRY_HCA_PROFILE_COUNT ? 0 : EVERY_SITE;
+        ferry_fabric_suite_run(*(const size_t *)*state, &rig.fabric_rig, &result);
+        judge(variant, &result);
+    }
+}
+
 static void run_bus_case(void **state)
 {
     for (uint32_t variant = 0; variant < VARIANTS; variant++) {
@@ -72,10 +89,11 @@ static int run_suite(const char *name, size_t count, const char *(*name_of)(size
 
 int main(void)
 {
-    const int failures =
-        run_suite("fabric", ferry_fabric_suite_size(), ferry_fabric_suite_name, run_fabric_case);
+    const size_t size = ferry_fabric_suite_size();
+    int failures = run_suite("fabric", size, ferry_fabric_suite_name, run_fabric_case);
 
-    return failures +
-               run_suite("bus", ferry_bus_suite_size(), ferry_bus_suite_name, run_bus_case) !=
-           0;
+    if (HAVE_VERBS)
+        failures += run_suite("verbs", size, ferry_fabric_suite_name, run_verbs_case);
+    failures += run_suite("bus", ferry_bus_suite_size(), ferry_bus_suite_name, run_bus_case);
+    return failures != 0;
 }

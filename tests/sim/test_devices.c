@@ -263,6 +263,32 @@ static void test_dmas_finish_in_any_order_and_a_fence_raises_no_event(void **sta
     assert_false(rig.bus_rig.raised(&rig.bus_rig, bus.proxy));
 }
 
+/* From the start of the pool's first cache line to `offset` in the region's. */
+static uint64_t time_to_deliver(uint32_t offset, uint64_t ticket)
+{
+    const uint64_t began_ns = ferry_sim_now(&rig.machine);
+
+    for (int i = 0; i < TRIES; i++)
+        assert_int_equal(bus.proxy->ops->dma(bus.proxy, bus.at_proxy, FERRY_BUS_TO_PEER,
+                                             (bus.pool->offset | 63) + 1,
+                                             (bus.region->offset | 63) + 1 + offset, SIZE / 2),
+                         0);
+    assert_int_equal(bus.proxy->ops->fence(bus.proxy, bus.at_proxy, ticket), 0);
+    while (bus.proxy->ops->fenced(bus.proxy, bus.at_proxy) != ticket)
+        assert_true(ferry_sim_scheduler_step(&rig.machine.scheduler));
+    return ferry_sim_now(&rig.machine) - began_ns;
+}
+
+static void test_a_misaligned_dma_is_counted_and_takes_the_bus_twice(void **state)
+{
+    (void)state;
+    rig.machine.odds.policy = FERRY_SIM_IN_ORDER;
+    const uint64_t aligned_ns = time_to_deliver(64, 1);
+    assert_int_equal(rig.machine.misaligned_dmas, 0);
+    assert_in_range(time_to_deliver(16, 2), aligned_ns * 3 / 2, aligned_ns * 5 / 2);
+    assert_int_equal(rig.machine.misaligned_dmas, TRIES);
+}
+
 static void test_closing_a_window_under_a_dma_is_misuse(void **state)
 {
     (void)state;
@@ -288,6 +314,7 @@ int main(void)
         CONNECTED(test_a_write_may_overtake_a_read_and_land_tail_first),
         CONNECTED(test_only_an_event_after_arming_raises_the_descriptor),
         ON_BUS(test_dmas_finish_in_any_order_and_a_fence_raises_no_event),
+        ON_BUS(test_a_misaligned_dma_is_counted_and_takes_the_bus_twice),
         ON_BUS(test_closing_a_window_under_a_dma_is_misuse),
     };
 

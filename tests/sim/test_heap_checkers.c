@@ -1,5 +1,5 @@
 /* The checkers of what a core holds can fire: closing a proxy goes wrong in one way or another. */
-#include "core/state.h"
+#include "core/proxy/state.h"
 #include "runs.h"
 
 /* The linker chooses these names. NOLINTBEGIN(*-reserved-identifier,cert-dcl*,*-naming) */
@@ -41,13 +41,13 @@ static void test_a_block_that_outlives_the_close_is_a_leak(void **state)
 
 static void keep_a_credit(struct ferry_core *core)
 {
-    core->receives_reserved++;
+    core->transport.receives_reserved++;
 }
 
 static void test_a_credit_that_outlives_its_rank_is_a_leak(void **state)
 {
     (void)state;
-    expect_finding(keep_a_credit, "leftovers", "1 credits");
+    expect_finding(keep_a_credit, "leftovers", "1 receives");
 }
 
 static void free_twice(struct ferry_core *core)

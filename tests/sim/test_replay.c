@@ -1,4 +1,6 @@
 /* A run is a function of scenario and seed, and its recorded departures stand for the seed. */
+#include <errno.h>
+
 #include "harness/plan.h"
 #include "runs.h"
 
@@ -71,7 +73,7 @@ static void find_late_fetch(struct ferry_sim_observer *observer,
 {
     (void)observer;
     if (transfer->kind == FERRY_SIM_FETCH && transfer->ended_ns - transfer->posted_ns > LATE_NS) {
-        assert_true(transfer->to.pooled && transfer->to.party.proxy && !transfer->to.inbound);
+        assert_true(transfer->to.pooled && transfer->to.actor.proxy && !transfer->to.inbound);
         late_operation = transfer->operation;
         late_fetches++;
     }
@@ -97,12 +99,27 @@ static void test_a_departure_stays_with_its_operation_when_others_are_removed(vo
     }
 }
 
+static void test_a_slow_run_is_cut_short_only_on_request(void **state)
+{
+    const struct ferry_sim_options impatient = {.patience_ns = 1};
+
+    (void)state;
+    LOAD(NULL, "workload.rounds=2000");
+    assert_int_equal(ferry_sim_run(&scenario, &impatient, &result), -ETIME);
+    expect_pass(NULL);
+    /* Here no operation goes on, for 10 s. */
+    LOAD(NULL, "workload.rounds=1", "proxy.keepalive=1ms", "schedule.policy=listed");
+    list_departure("stop.rank1.op1", UINT64_C(10000000000));
+    assert_int_equal(ferry_sim_run(&scenario, &impatient, &result), -ETIME);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SIM_TEST(test_the_digest_follows_the_seed_and_nothing_else),
         SIM_TEST(test_recorded_departures_replay_the_same_run),
         SIM_TEST(test_a_departure_stays_with_its_operation_when_others_are_removed),
+        SIM_TEST(test_a_slow_run_is_cut_short_only_on_request),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

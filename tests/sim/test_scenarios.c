@@ -16,6 +16,33 @@ static void test_alltoall_wraps_waits_and_releases_out_of_order(void **state)
     assert_true(counter("out_of_order_releases") > 0);
 }
 
+static void test_any_calls_keep_every_promise_in_every_role(void **state)
+{
+    (void)state;
+    LOAD("calls", "workload.rounds=12", "workload.mistakes=15%");
+    for (uint32_t run = 0; run < 16; run++) {
+        scenario.run.seed = run;
+        scenario.cluster.role = (enum ferry_cluster_role)(run % 4);
+        scenario.proxy.eager_completion = run / 4 % 2;
+        expect_pass(NULL);
+        assert_true(result.ops.completed > 20);
+        assert_true(result.ops.failed > 0);
+    }
+}
+
+static void test_proxy_that_stops_loses_its_links_only_after_stall_timeout(void **state)
+{
+    (void)state;
+    LOAD(NULL, "workload.rounds=200", "schedule.policy=listed");
+    list_departure("stop.proxy1.op100", 7 * FERRY_SECOND);
+    expect_pass(NULL);
+    assert_int_equal(result.ops.failed, 0);
+    scenario.order[0].number = 12 * FERRY_SECOND;
+    expect_pass(NULL);
+    assert_int_equal(counter("stall_timeouts"), 1);
+    assert_true(result.ops.failed > 0);
+}
+
 static void test_small_writes_all_complete(void **state)
 {
     (void)state;
@@ -84,15 +111,15 @@ static void note_event(struct ferry_sim_observer *observer, const struct ferry_s
     (void)observer;
     faults += event->kind == FERRY_SIM_FAULT;
     if (event->kind == FERRY_SIM_COMPLETED) {
-        last_completion_ns[event->party.number % 2] = event->time_ns;
-        successes[event->party.number % 2] += strcmp(event->text, ferry_status_text(FERRY_OK)) == 0;
+        last_completion_ns[event->actor.number % 2] = event->time_ns;
+        successes[event->actor.number % 2] += strcmp(event->text, ferry_status_text(FERRY_OK)) == 0;
     }
 }
 
 static struct ferry_sim_observer watcher = {.event = note_event};
 
 /* Rank 6 embeds its core, so once stopped it pins the out pool that job 0 has at proxy 0. */
-static void test_a_rank_stopped_for_good_holds_up_only_its_job_and_only_for_a_while(void **state)
+static void test_a_rank_stopped_for_good_holds_up_only_its_own_connections(void **state)
 {
     (void)state;
     LOAD(NULL, "cluster.ranks_per_host=4", "cluster.jobs=2", "schedule.policy=listed",
@@ -103,9 +130,19 @@ static void test_a_rank_stopped_for_good_holds_up_only_its_job_and_only_for_a_wh
     expect_pass(&watcher);
     assert_int_equal(successes[1], 100 * 4 * 3);
     assert_in_range(successes[0], 100 * 3 * 2, 100 * 4 * 3 - 1);
-    assert_true(counter("stall_timeouts") > 0);
-    assert_true(last_completion_ns[0] >= scenario.proxy.stall_timeout_ns / 2);
+    assert_int_equal(counter("stall_timeouts"), 0);
+    assert_true(counter("link_restarts") > 0);
+    assert_true(last_completion_ns[0] < scenario.proxy.stall_timeout_ns / 10);
     assert_true(last_completion_ns[1] < 20 * FERRY_MILLISECOND);
+}
+
+static void test_messages_end_when_a_stopped_sender_holds_the_only_receive(void **state)
+{
+    (void)state;
+    LOAD(NULL, "cluster.hosts=3", "cluster.role=host", "workload.op=message,write",
+         "workload.size=300K", "proxy.message_depth=1", "faults.rank_hangs=1");
+    for (scenario.run.seed = 1; scenario.run.seed <= 10; scenario.run.seed++)
+        expect_pass(NULL);
 }
 
 static void test_every_fault_strikes_and_is_survived(void **state)
@@ -145,18 +182,61 @@ static void test_virtual_throughput_is_that_of_the_slowest_hop(void **state)
     assert_in_range(100 * gigabytes_a_second("device.bus_bandwidth=2GB/s"), 180, 215);
 }
 
+/* Ranks 0 and 1 each write to a host of their own, and only their buses are slow. */
+static double gigabytes_a_second_from(const char *cards)
+{
+    LOAD(NULL, "cluster.hosts=3", "cluster.ranks_per_host=2", cards, "schedule.policy=in_order",
+         "operations.0=write from=0 to=2 size=8MiB", "operations.1=write from=1 to=4 size=8MiB",
+         "host0.bus_bandwidth=1GB/s");
+    expect_pass(NULL);
+    return (double)result.bytes / (double)result.busy_ns;
+}
+
+static void test_the_ranks_of_a_card_share_its_bandwidth(void **state)
+{
+    (void)state;
+    assert_in_range(100 * gigabytes_a_second_from("cluster.cards_per_host=1"), 90, 101);
+    assert_in_range(100 * gigabytes_a_second_from("cluster.cards_per_host=2"), 180, 202);
+}
+
+static uint32_t struck_ranks; /* A bit for each. */
+
+static void note_struck(struct ferry_sim_observer *observer, const struct ferry_sim_event *event)
+{
+    (void)observer;
+    if (event->kind == FERRY_SIM_FAULT)
+        struck_ranks |= 1U << event->actor.number;
+}
+
+static void test_a_lost_card_takes_all_its_ranks_and_no_others(void **state)
+{
+    struct ferry_sim_observer observer = {.event = note_struck};
+
+    (void)state;
+    LOAD(NULL, "cluster.ranks_per_host=6", "cluster.cards_per_host=2", "schedule.policy=listed");
+    list_departure("lose_card.rank10.op200", 0);
+    expect_pass(&observer);
+    assert_int_equal(struck_ranks, 1 << 9 | 1 << 10 | 1 << 11);
+    assert_true(result.ops.failed > 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SIM_TEST(test_alltoall_wraps_waits_and_releases_out_of_order),
+        SIM_TEST(test_any_calls_keep_every_promise_in_every_role),
+        SIM_TEST(test_proxy_that_stops_loses_its_links_only_after_stall_timeout),
         SIM_TEST(test_small_writes_all_complete),
         SIM_TEST(test_smallest_geometry_carries_every_operation_under_every_policy),
         SIM_TEST(test_incast_fails_no_operation),
         SIM_TEST(test_crashes_fail_operations_and_nothing_else),
         SIM_TEST(test_a_long_message_resends_only_what_was_lost),
-        SIM_TEST(test_a_rank_stopped_for_good_holds_up_only_its_job_and_only_for_a_while),
+        SIM_TEST(test_a_rank_stopped_for_good_holds_up_only_its_own_connections),
+        SIM_TEST(test_messages_end_when_a_stopped_sender_holds_the_only_receive),
         SIM_TEST(test_every_fault_strikes_and_is_survived),
         SIM_TEST(test_virtual_throughput_is_that_of_the_slowest_hop),
+        SIM_TEST(test_the_ranks_of_a_card_share_its_bandwidth),
+        SIM_TEST(test_a_lost_card_takes_all_its_ranks_and_no_others),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 
+#include "os/memory.h"
 #include "os/random.h"
 #include "sim/device/arena.h"
 #include "sim/device/scheduler.h"
@@ -131,6 +132,20 @@ static void test_arena_uses_freed_blocks_again(void **state)
     ferry_arena_free(&arena);
 }
 
+static void test_arena_reuses_a_block_for_a_like_size(void **state)
+{
+    struct ferry_arena arena = {0};
+    uint8_t *blocks[8];
+
+    (void)state;
+    for (size_t i = 0; i < FERRY_COUNT_OF(blocks); i++)
+        blocks[i] = ferry_arena_take(&arena, 440, FERRY_ALLOCATE_STATE);
+    for (size_t i = 0; i < FERRY_COUNT_OF(blocks); i++)
+        ferry_arena_give(&arena, blocks[i], 440, FERRY_ALLOCATE_STATE);
+    assert_ptr_equal(ferry_arena_take(&arena, 400, FERRY_ALLOCATE_STATE), blocks[0]);
+    ferry_arena_free(&arena);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -138,6 +153,7 @@ int main(void)
                                reset),
         cmocka_unit_test_setup(test_near_timers_of_one_tick_fire_in_the_order_set, reset),
         cmocka_unit_test(test_arena_shows_nothing_of_an_earlier_run),
+        cmocka_unit_test(test_arena_reuses_a_block_for_a_like_size),
         cmocka_unit_test(test_arena_refuses_a_wrong_free),
         cmocka_unit_test(test_arena_uses_freed_blocks_again),
     };

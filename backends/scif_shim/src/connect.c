@@ -5,8 +5,8 @@
 #include <fcntl.h>
 
 #include "fork.h"
-#include "stream.h"
 #include "system.h"
+#include "tokens.h"
 
 #define IDLE_LISTENER_STEP_NS (10 * SHIM_MILLISECOND)
 
@@ -155,7 +155,7 @@ static void request(const struct shim_call *call, struct scif_portID destination
         withdraw(call, -ECONNREFUSED);
     } else {
         endpoint->state = SHIM_CONNECTING;
-        shim_stream_send_ballast(call->descriptor);
+        shim_tokens_send(call->descriptor, SHIM_BALLAST_SIZE);
     }
 }
 
@@ -245,7 +245,7 @@ static int grant_next(const struct shim_call *call, struct scif_portID *peer)
         endpoint->port = listener->port;
         *peer = endpoint->peer;
         shim_endpoint_connected(endpoint);
-        shim_stream_take_ballast(&endpoint->link, socket);
+        shim_tokens_take(&endpoint->link.peer->out, socket, SHIM_BALLAST_SIZE);
         result = shim_endpoint_publish(endpoint, socket);
     }
     if (result == 0)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "stream.h"
 #include "system.h"
@@ -57,7 +58,6 @@ void shim_endpoint_connected(struct shim_endpoint *endpoint)
 void shim_endpoint_destroy(struct shim_endpoint *endpoint)
 {
     const bool had_files = endpoint->files.count > 0;
-    struct shim_maps maps;
 
     shim_engine_stop(&endpoint->engine);
     if (endpoint->state == SHIM_CONNECTED) {
@@ -70,11 +70,10 @@ void shim_endpoint_destroy(struct shim_endpoint *endpoint)
     pthread_mutex_lock(&shim_memory_lock);
     shim_file_set_clear(&endpoint->files);
     shim_file_set_clear(&endpoint->files_sent);
-    if (had_files && shim_maps_read(&maps) == 0) {
-        shim_files_collect(&maps);
-        shim_maps_free(&maps);
-    }
+    if (had_files)
+        shim_files_collect();
     pthread_mutex_unlock(&shim_memory_lock);
+    free(endpoint->bounce);
     free(endpoint);
 }
 
@@ -113,29 +112,46 @@ static void set_hint(int descriptor, struct shim_endpoint *endpoint)
     hints[descriptor] = endpoint;
 }
 
-static bool mark_open_endpoints(void)
+static void mark_if_endpoint(int directory, const char *name)
 {
     static const char prefix[] = "socket:[";
-    DIR *directory = opendir("/proc/self/fd");
+    char target[40] = "";
 
-    if (directory == NULL)
+    if (readlinkat(directory, name, target, sizeof(target) - 1) < 0 ||
+        strncmp(target, prefix, sizeof(prefix) - 1) != 0)
+        return;
+    struct shim_endpoint *found = find_by_inode(strtoull(target + sizeof(prefix) - 1, NULL, 10));
+    if (found)
+        found->seen = true;
+}
+
+/* Without opendir, which allocates: the real scif_close is a bare close(2), and programs call it
+ * with a heap that is no longer sound. */
+static bool mark_open_endpoints(void)
+{
+    static union {
+        struct dirent64 first;
+        char bytes[4096];
+    } entries;
+    const int directory = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    long length;
+
+    if (directory < 0)
         return false;
     /* One that is in a call may be changing its socket, and is judged when it has been closed. */
     for (struct shim_endpoint *endpoint = endpoints; endpoint; endpoint = endpoint->next)
         endpoint->seen = SHIM_LOAD(endpoint->references) > 1 && !SHIM_LOAD(endpoint->was_closed);
-    for (const struct dirent *entry; (entry = readdir(directory)) != NULL;) {
-        char target[40] = "";
+    while ((length = syscall(SYS_getdents64, directory, entries.bytes,
+                             sizeof(entries) - sizeof(entries.first))) > 0) {
+        for (long at = 0; at < length;) {
+            const struct dirent64 *entry = (const struct dirent64 *)(entries.bytes + at);
 
-        if (readlinkat(dirfd(directory), entry->d_name, target, sizeof(target) - 1) < 0 ||
-            strncmp(target, prefix, sizeof(prefix) - 1) != 0)
-            continue;
-        struct shim_endpoint *found =
-            find_by_inode(strtoull(target + sizeof(prefix) - 1, NULL, 10));
-        if (found)
-            found->seen = true;
+            mark_if_endpoint(directory, entry->d_name);
+            at += entry->d_reclen;
+        }
     }
-    closedir(directory);
-    return true;
+    close(directory);
+    return length == 0;
 }
 
 /* Frees the endpoints that no descriptor leads to any more. */

@@ -60,6 +60,7 @@ struct shim_endpoint {
     struct shim_file_set files_sent;
     int mapping_hold; /* A duplicate that keeps the endpoint open for scif_mmap, or -1. */
     struct shim_engine engine;
+    uint8_t *bounce; /* For misaligned transfers, once there has been one. */
 };
 
 /* One call of the API on an endpoint. */

@@ -11,9 +11,15 @@
 #include "system.h"
 
 #define ARENA_SIZE (UINT64_C(1) << 62)
+enum {
+    FEW_MAPPINGS = 128,
+    MAPPINGS_PER_REGISTRATION = 4, /* What one pays of the next collection, */
+    BYTES_PER_MAPPING = 16384,     /* and what a large one pays more. */
+};
 
 pthread_mutex_t shim_memory_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct shim_file *files;
+static uint64_t mappings_unpaid; /* Of those that the last collection read. */
 
 struct shim_file *shim_file_find(const struct shim_extent *extent)
 {
@@ -104,7 +110,7 @@ struct shim_file *shim_arena_create(void)
 
 int shim_arena_take_lot(struct shim_file *arena, bool was_shared, uint64_t *offset)
 {
-    size_t index = 0;
+    size_t index = arena->first_free_lot;
 
     while (index < arena->lot_count && arena->lots[index].taken)
         index++;
@@ -117,6 +123,7 @@ int shim_arena_take_lot(struct shim_file *arena, bool was_shared, uint64_t *offs
         arena->lot_count++;
     }
     arena->lots[index] = (struct shim_lot){.taken = true, .was_shared = was_shared};
+    arena->first_free_lot = index + 1;
     *offset = index * SHIM_LOT_SIZE;
     return 0;
 }
@@ -172,21 +179,33 @@ static bool empty_dead_lots(struct shim_file *file)
         any_mapped |= lot->mapped;
         if (lot->taken && !lot->mapped && !shim_file_locked(file, offset, SHIM_LOT_SIZE) &&
             fallocate(file->descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
-                      (off_t)SHIM_LOT_SIZE) == 0)
+                      (off_t)SHIM_LOT_SIZE) == 0) {
             lot->taken = false;
+            file->first_free_lot = shim_min(file->first_free_lot, index);
+        }
         lot->mapped = false;
     }
     return any_mapped;
 }
 
-void shim_files_collect(const struct shim_maps *maps)
+static bool mark_lot(const struct shim_region *region, void *count)
 {
-    for (size_t i = 0; i < maps->count; i++) {
-        struct shim_lot *lot = shim_lot_of_region(&maps->regions[i]);
+    struct shim_lot *lot = shim_lot_of_region(region);
 
-        if (lot)
-            lot->mapped = true;
-    }
+    if (lot)
+        lot->mapped = true;
+    ++*(uint64_t *)count;
+    return true;
+}
+
+void shim_files_collect(void)
+{
+    uint64_t count = 0;
+
+    /* Marks that a failure leaves behind only spare their lots once. */
+    if (shim_maps_visit(mark_lot, &count) < 0)
+        return;
+    mappings_unpaid = count - shim_min(count, FEW_MAPPINGS);
     for (struct shim_file **link = &files; *link;) {
         struct shim_file *file = *link;
 
@@ -201,8 +220,16 @@ void shim_files_collect(const struct shim_maps *maps)
     }
 }
 
+void shim_files_collect_if_due(uint64_t length)
+{
+    mappings_unpaid -=
+        shim_min(mappings_unpaid, MAPPINGS_PER_REGISTRATION + length / BYTES_PER_MAPPING);
+    if (mappings_unpaid == 0)
+        shim_files_collect();
+}
+
 void shim_files_disown(void)
 {
     for (struct shim_file *file = files; file; file = file->next)
-        file->lot_count = 0;
+        file->lot_count = file->first_free_lot = 0;
 }

@@ -30,6 +30,7 @@ struct shim_file {
     uint32_t references;
     struct shim_lot *lots; /* Only in this process's own arenas. */
     size_t lot_count;
+    size_t first_free_lot; /* None before it is free. */
 };
 
 /* The files that an endpoint holds. */
@@ -58,8 +59,11 @@ bool shim_file_set_has(const struct shim_file_set *set, const struct shim_file *
 int shim_file_set_add(struct shim_file_set *set, struct shim_file *file);
 void shim_file_set_clear(struct shim_file_set *set);
 
-/* Empties dead lots, and closes files that nothing needs. */
-void shim_files_collect(const struct shim_maps *maps);
+/* Empties dead lots, and closes files that nothing needs. It allocates nothing. */
+void shim_files_collect(void);
+/* Before registering `length` bytes. A collection reads all mappings, so the more there are, the
+ * less often it is made. */
+void shim_files_collect_if_due(uint64_t length);
 /* In a forked child: the arenas are the parent's to fill and empty. */
 void shim_files_disown(void);
 

@@ -8,6 +8,7 @@
 
 #include "endpoint.h"
 #include "pages.h"
+#include "views.h"
 
 /* From before a fork until after it, under shim_memory_lock: the moved regions. Those that are not
  * marked shared were made copy-on-write, because both processes run on them before any handler. */
@@ -87,6 +88,7 @@ static void in_child(void)
     }
     shim_maps_free(&moved);
     shim_files_disown();
+    shim_views_forget();
     pthread_mutex_unlock(&shim_memory_lock);
     shim_endpoints_after_fork(true);
     errno = saved_errno;

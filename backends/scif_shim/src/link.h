@@ -11,6 +11,7 @@ enum {
     SHIM_STREAM_SIZE = 4096,
     SHIM_STREAM_CAPACITY = SHIM_STREAM_SIZE - 1,
     SHIM_PIECES_MAX = 16384,
+    SHIM_CHANGES_KEPT = 256,
 };
 
 /* stream.c explains the tokens. */
@@ -47,10 +48,12 @@ struct shim_half {
     uint64_t finished;                             /* All up to this one are over. */
     uint64_t copied; /* The latest that was a transfer. Two signals never wait for each other. */
     uint64_t closes __attribute__((aligned(64))); /* Grows when it may have gone. */
-    uint64_t version;                             /* Grows when `pieces` has changed. */
+    uint64_t version;                             /* Counts the changes to `pieces`. */
     uint64_t first_serial;
     uint32_t serials_used;
     uint32_t slots_used;
+    uint32_t first_free_slot;            /* None before it is free. */
+    uint32_t changes[SHIM_CHANGES_KEPT]; /* The slot of each of the latest, by its version. */
     struct shim_piece pieces[SHIM_PIECES_MAX];
 };
 

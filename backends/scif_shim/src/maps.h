@@ -24,6 +24,13 @@ struct shim_maps {
 };
 
 int shim_maps_read(struct shim_maps *maps);
+/* Only those that overlap the range, without their paths. Since Linux 6.11 the others cost nothing;
+ * before, those below it do. Needs shim_memory_lock. */
+int shim_maps_read_range(struct shim_maps *maps, uintptr_t start, uintptr_t end);
 void shim_maps_free(struct shim_maps *maps);
+
+/* Shows each to `visit`, without its path, until that returns false. It uses no heap. Needs
+ * shim_memory_lock. */
+int shim_maps_visit(bool (*visit)(const struct shim_region *region, void *context), void *context);
 
 #endif

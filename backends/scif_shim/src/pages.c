@@ -305,6 +305,20 @@ static ssize_t find_range(const struct shim_maps *maps, uintptr_t start, uintptr
     return start < end ? -EFAULT : first;
 }
 
+/* Shared memory that is new to the shim needs its path, and perhaps its aliases. */
+static int read_maps_for(struct shim_maps *maps, uintptr_t start, uintptr_t end)
+{
+    if (shim_maps_read_range(maps, start, end) < 0)
+        return -ENOMEM;
+    for (size_t i = 0; i < maps->count; i++) {
+        if (maps->regions[i].shared && !shim_file_find(&maps->regions[i].extent)) {
+            shim_maps_free(maps);
+            return shim_maps_read(maps);
+        }
+    }
+    return 0;
+}
+
 int shim_pages_share(uint8_t *start, uint64_t length, bool writable, struct shim_file *arena,
                      struct shim_extents *extents)
 {
@@ -313,13 +327,12 @@ int shim_pages_share(uint8_t *start, uint64_t length, bool writable, struct shim
 
     if (end < length)
         return -EFAULT;
+    shim_files_collect_if_due(length);
     while (result >= 0 && (uintptr_t)start < end) {
         struct shim_maps maps;
 
-        if (shim_maps_read(&maps) < 0)
+        if (read_maps_for(&maps, (uintptr_t)start, end) < 0)
             return -ENOMEM;
-        if (extents->count == 0)
-            shim_files_collect(&maps);
         ssize_t index =
             find_range(&maps, (uintptr_t)start, end, PROT_READ | (writable ? PROT_WRITE : 0));
         result = index < 0 ? (int)index : length > SHIM_LOT_SIZE ? -ENOMEM : 0;

@@ -1,5 +1,10 @@
 #include "rma.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
 #include "connect.h"
 #include "pages.h"
 #include "system.h"
@@ -7,6 +12,7 @@
 enum {
     CACHE_LINE = 64,
     BODY_PARTS_MAX = 4,
+    BOUNCE_SIZE = 1 << 20,
     RMA_FLAGS = SCIF_RMA_USECPU | SCIF_RMA_USECACHE | SCIF_RMA_SYNC | SCIF_RMA_ORDERED,
     INIT_FLAGS = SCIF_FENCE_INIT_SELF | SCIF_FENCE_INIT_PEER,
     SIGNAL_FLAGS = SCIF_SIGNAL_LOCAL | SCIF_SIGNAL_REMOTE,
@@ -118,6 +124,41 @@ static void copy_late(struct shim_engine *engine, struct cursor *to, struct curs
     copy(to, from, tail, job, NULL);
 }
 
+static void log_misaligned(const struct shim_endpoint *endpoint, const struct cursor *to,
+                           const struct cursor *from, uint64_t length)
+{
+    const char *path = getenv("FERRY_SCIF_MISALIGNED_LOG");
+    const int log = path ? open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666) : -1;
+
+    if (log < 0)
+        return;
+    dprintf(log, "node %u: %" PRIu64 " bytes from offset %u to offset %u of a cache line\n",
+            endpoint->machine.node, length, (unsigned)((uintptr_t)from->at % CACHE_LINE),
+            (unsigned)((uintptr_t)to->at % CACHE_LINE));
+    close(log);
+}
+
+/* The DMA engine cannot join ends that differ in their offset within a cache line, so the driver
+ * has the caller copy every byte through a bounce buffer. This pays for that copy. The bytes still
+ * land as late as those of any transfer, which is all that a program may count on. */
+static void charge_if_misaligned(struct shim_endpoint *endpoint,
+                                 const struct shim_transfer *transfer, const struct cursor *to,
+                                 struct cursor from)
+{
+    if (((uintptr_t)to->at - (uintptr_t)from.at) % CACHE_LINE == 0 ||
+        (transfer->flags & SCIF_RMA_USECPU) || is_host_loopback(endpoint))
+        return;
+    log_misaligned(endpoint, to, &from, transfer->length);
+    if (endpoint->bounce == NULL)
+        endpoint->bounce = malloc(BOUNCE_SIZE);
+    for (uint64_t done = 0; endpoint->bounce && done < transfer->length; done += BOUNCE_SIZE) {
+        struct cursor bounce = {NULL, endpoint->bounce, BOUNCE_SIZE};
+
+        copy(&bounce, &from, shim_min(transfer->length - done, BOUNCE_SIZE), (struct shim_job){0},
+             NULL);
+    }
+}
+
 static void start_transfer(struct shim_endpoint *endpoint, const struct shim_transfer *transfer,
                            struct cursor *to, struct cursor *from, uint64_t ticket)
 {
@@ -126,6 +167,7 @@ static void start_transfer(struct shim_endpoint *endpoint, const struct shim_tra
     struct shim_job job = {.ticket = ticket};
     uint64_t last_line = 0;
 
+    charge_if_misaligned(endpoint, transfer, to, *from);
     SHIM_STORE(endpoint->link.own->copied, ticket);
     if (transfer->flags & SCIF_RMA_ORDERED)
         last_line =

@@ -8,6 +8,8 @@
 
 #include "link.h"
 
+#define SHIM_FIRST_AUTOMATIC_OFFSET (UINT64_C(1) << 62)
+
 struct shim_endpoint;
 struct shim_file;
 
@@ -22,6 +24,11 @@ struct shim_space {
     uint64_t version;
     struct shim_entry *entries;
     size_t count;
+    size_t capacity;
+    uint64_t *slot_offsets; /* By slot: the offset of its entry, if it has one. */
+    size_t slot_count;
+    size_t retired_count;
+    uint64_t packed_until; /* No automatic offset below this is free. */
 };
 
 static inline uint64_t shim_entry_end(const struct shim_entry *entry)
@@ -36,6 +43,8 @@ static inline bool shim_wraps(int64_t offset, uint64_t length)
 
 /* Catches up with what the end has published. Entries move. */
 int shim_space_refresh(struct shim_endpoint *endpoint, struct shim_space *space);
+/* The index of the first entry that ends after `offset`, or the count. */
+size_t shim_space_index(const struct shim_space *space, uint64_t offset);
 /* Finds the first of the consecutive entries that cover the range. -ENXIO if there is a gap, else
  * -EPERM if one lacks `rights`. */
 int shim_space_find(const struct shim_space *space, int64_t offset, uint64_t length,

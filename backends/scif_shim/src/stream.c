@@ -9,47 +9,7 @@
 #include "connect.h"
 #include "pages.h"
 #include "system.h"
-
-enum {
-    BALLAST_SIZE = 4096
-};
-#define TOKEN_PATIENCE_NS (20 * SHIM_MILLISECOND)
-
-static void send_tokens(int socket, size_t count)
-{
-    static const uint8_t tokens[BALLAST_SIZE];
-
-    (void)send(socket, tokens, count, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
-void shim_stream_send_ballast(int socket)
-{
-    send_tokens(socket, BALLAST_SIZE);
-}
-
-/* New tokens may be a moment behind the bytes. If their sender is stopped, they stay owed. */
-static void take_tokens(struct shim_stream *stream, int socket, uint32_t more)
-{
-    uint8_t tokens[BALLAST_SIZE + 2];
-    uint32_t owed = stream->tokens_owed + more;
-    const uint64_t deadline_ns = more > 0 ? shim_now_ns() + TOKEN_PATIENCE_NS : 0;
-
-    while (owed > 0) {
-        const ssize_t taken = recv(socket, tokens, shim_min(owed, sizeof(tokens)), MSG_DONTWAIT);
-
-        if (taken > 0)
-            owed -= (uint32_t)taken;
-        else if (taken == 0 || errno != EAGAIN ||
-                 shim_wait(socket, POLLIN, deadline_ns, false) == 0)
-            break;
-    }
-    stream->tokens_owed = owed;
-}
-
-void shim_stream_take_ballast(const struct shim_link *link, int socket)
-{
-    take_tokens(&link->peer->out, socket, BALLAST_SIZE);
-}
+#include "tokens.h"
 
 static uint32_t used(const struct shim_stream *stream)
 {
@@ -69,10 +29,10 @@ static uint32_t put(struct shim_stream *stream, int socket, const uint8_t *bytes
     stream->head = head + count;
     const uint32_t after = SHIM_ADD(stream->used, count);
     if (after == count)
-        send_tokens(socket, 1);
+        shim_tokens_send(socket, 1);
     if (after == SHIM_STREAM_CAPACITY) {
-        send_tokens(socket, BALLAST_SIZE);
-        send_tokens(socket, 1);
+        shim_tokens_send(socket, SHIM_BALLAST_SIZE);
+        shim_tokens_send(socket, 1);
     }
     return count;
 }
@@ -89,10 +49,10 @@ static uint32_t get(struct shim_stream *stream, int socket, uint8_t *bytes, uint
         memcpy(bytes + first, stream->bytes, count - first);
         stream->tail = tail + count;
         const uint32_t after = SHIM_ADD(stream->used, -count);
-        tokens =
-            (after == 0 ? 1U : 0) + (after + count == SHIM_STREAM_CAPACITY ? BALLAST_SIZE + 1U : 0);
+        tokens = (after == 0 ? 1U : 0) +
+                 (after + count == SHIM_STREAM_CAPACITY ? SHIM_BALLAST_SIZE + 1U : 0);
     }
-    take_tokens(stream, socket, tokens);
+    shim_tokens_take(stream, socket, tokens);
     return count;
 }
 
@@ -170,7 +130,7 @@ int shim_stream_events(const struct shim_call *call)
 
     if (SHIM_LOAD(link->peer->out.tokens_owed) > 0 &&
         shim_shared_mutex_try(&link->locks->receive)) {
-        take_tokens(&link->peer->out, call->descriptor, 0);
+        shim_tokens_take(&link->peer->out, call->descriptor, 0);
         pthread_mutex_unlock(&link->locks->receive);
     }
     return (used(&link->peer->out) > 0 ? POLLIN : 0) |

@@ -16,8 +16,4 @@ int shim_stream_receive(struct shim_call *call, uint8_t *bytes, uint32_t length,
 /* POLLIN and POLLOUT, as the streams of a connected endpoint have them. */
 int shim_stream_events(const struct shim_call *call);
 
-/* Ballast makes the sender's socket unwritable until the other end takes it. */
-void shim_stream_send_ballast(int socket);
-void shim_stream_take_ballast(const struct shim_link *link, int socket);
-
 #endif

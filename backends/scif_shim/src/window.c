@@ -8,7 +8,6 @@
 #include "pages.h"
 #include "system.h"
 
-#define FIRST_AUTOMATIC_OFFSET (UINT64_C(1) << 62)
 enum {
     ALL_RIGHTS = SCIF_PROT_READ | SCIF_PROT_WRITE
 };
@@ -33,52 +32,76 @@ static void unlock_windows(struct shim_endpoint *endpoint)
     pthread_mutex_unlock(&endpoint->link.locks->windows);
 }
 
-static int announce(struct shim_endpoint *endpoint)
+static void announce(struct shim_half *own, uint32_t slot)
 {
-    SHIM_ADD(endpoint->link.own->version, 1);
-    return shim_space_refresh(endpoint, &endpoint->own_space);
+    SHIM_STORE(own->changes[own->version % SHIM_CHANGES_KEPT], slot);
+    SHIM_ADD(own->version, 1);
 }
 
-/* Frees the offsets of unregistered pieces that the peer does not have mapped. */
-static int reap(struct shim_endpoint *endpoint)
+static void free_slot(struct shim_half *own, uint32_t slot)
 {
-    const struct shim_space *space = &endpoint->own_space;
-    bool changed = false;
+    SHIM_STORE(own->pieces[slot].serial, 0);
+    own->first_free_slot = (uint32_t)shim_min(own->first_free_slot, slot);
+    announce(own, slot);
+}
 
-    const int result = shim_space_refresh(endpoint, &endpoint->own_space);
-    for (size_t i = 0; result == 0 && i < space->count; i++) {
+/* Frees the offsets of unregistered pieces in the range that the peer does not have mapped. */
+static int reap(struct shim_endpoint *endpoint, uint64_t start, uint64_t end)
+{
+    struct shim_space *space = &endpoint->own_space;
+
+    const int result = shim_space_refresh(endpoint, space);
+    if (result < 0 || space->retired_count == 0)
+        return result;
+    for (size_t i = shim_space_index(space, start);
+         i < space->count && space->entries[i].piece.offset < end; i++) {
         const struct shim_entry *entry = &space->entries[i];
 
         if (!entry->piece.retired)
             continue;
         const struct shim_file *file = shim_space_file(endpoint, entry);
-        if (file == NULL || !shim_file_locked(file, entry->piece.serial, 1)) {
-            SHIM_STORE(endpoint->link.own->pieces[entry->slot].serial, 0);
-            changed = true;
-        }
+        if (file == NULL || !shim_file_locked(file, entry->piece.serial, 1))
+            free_slot(endpoint->link.own, entry->slot);
     }
-    return changed ? announce(endpoint) : result;
+    return shim_space_refresh(endpoint, space);
 }
 
 static void retire(struct shim_endpoint *endpoint, uint64_t start, uint64_t end)
 {
-    struct shim_half *own = endpoint->link.own;
+    const struct shim_space *space = &endpoint->own_space;
 
-    for (size_t slot = 0; slot < shim_min(own->slots_used, SHIM_PIECES_MAX); slot++) {
-        if (own->pieces[slot].offset >= start && own->pieces[slot].offset < end)
-            SHIM_STORE(own->pieces[slot].retired, 1);
+    for (size_t i = shim_space_index(space, start);
+         i < space->count && space->entries[i].piece.offset < end; i++) {
+        SHIM_STORE(endpoint->link.own->pieces[space->entries[i].slot].retired, 1);
+        announce(endpoint->link.own, space->entries[i].slot);
     }
-    SHIM_ADD(own->version, 1);
+}
+
+/* Takes back the pieces of a window that could not be made. */
+static void withdraw(struct shim_half *own, uint64_t window_start)
+{
+    for (uint32_t slot = 0; slot < shim_min(own->slots_used, SHIM_PIECES_MAX); slot++) {
+        if (own->pieces[slot].serial != 0 && own->pieces[slot].window_start == window_start &&
+            !own->pieces[slot].retired)
+            free_slot(own, slot);
+    }
 }
 
 /* The lowest offset from `least` with `length` bytes free. */
 static uint64_t first_fit(const struct shim_space *space, uint64_t least, uint64_t length)
 {
-    for (size_t i = 0; i < space->count && space->entries[i].piece.offset < least + length; i++) {
-        if (shim_entry_end(&space->entries[i]) > least)
-            least = shim_entry_end(&space->entries[i]);
-    }
+    for (size_t i = shim_space_index(space, least);
+         i < space->count && space->entries[i].piece.offset < least + length; i++)
+        least = shim_entry_end(&space->entries[i]);
     return least;
+}
+
+static uint64_t automatic_offset(struct shim_space *space, uint64_t length)
+{
+    if (space->packed_until < SHIM_FIRST_AUTOMATIC_OFFSET)
+        space->packed_until = SHIM_FIRST_AUTOMATIC_OFFSET;
+    space->packed_until = first_fit(space, space->packed_until, SHIM_PAGE);
+    return first_fit(space, space->packed_until, length);
 }
 
 static int send_file(struct shim_endpoint *endpoint, struct shim_file *file)
@@ -115,12 +138,12 @@ static int publish(struct shim_endpoint *endpoint, struct shim_piece piece,
                    const struct shim_extents *extents)
 {
     struct shim_half *own = endpoint->link.own;
-    uint32_t slot = 0;
+    uint32_t slot = own->first_free_slot;
 
     for (size_t i = 0; i < extents->count; i++) {
         while (slot < SHIM_PIECES_MAX && own->pieces[slot].serial != 0)
             slot++;
-        if (slot == SHIM_PIECES_MAX)
+        if (slot >= SHIM_PIECES_MAX)
             return -ENOMEM;
         piece.extent = extents->items[i];
         own->pieces[slot] = piece;
@@ -128,9 +151,11 @@ static int publish(struct shim_endpoint *endpoint, struct shim_piece piece,
         SHIM_STORE(own->pieces[slot].serial, own->first_serial + ++own->serials_used);
         if (slot >= own->slots_used)
             SHIM_STORE(own->slots_used, slot + 1);
+        own->first_free_slot = slot + 1;
+        announce(own, slot);
         piece.offset += piece.extent.length;
     }
-    return announce(endpoint);
+    return shim_space_refresh(endpoint, &endpoint->own_space);
 }
 
 static int add_window(struct shim_endpoint *endpoint, uint8_t *start, uint64_t length,
@@ -148,7 +173,7 @@ static int add_window(struct shim_endpoint *endpoint, uint8_t *start, uint64_t l
     if (result == 0)
         result = shim_space_map(endpoint, &endpoint->own_space, (int64_t)offset, length, 0, &first);
     if (result < 0)
-        retire(endpoint, offset, offset + length);
+        withdraw(endpoint->link.own, offset);
     free(extents.items);
     return result;
 }
@@ -166,10 +191,10 @@ int64_t shim_register(struct shim_call *call, uint8_t *start, uint64_t length, i
     int result = lock_windows(call);
     if (result < 0)
         return result;
-    result = reap(endpoint);
-    const uint64_t place =
-        first_fit(&endpoint->own_space, fixed ? (uint64_t)offset : FIRST_AUTOMATIC_OFFSET, length);
-    if (fixed && (place != (uint64_t)offset || place + length > FIRST_AUTOMATIC_OFFSET))
+    result = reap(endpoint, 0, UINT64_MAX);
+    const uint64_t place = fixed ? first_fit(&endpoint->own_space, (uint64_t)offset, length)
+                                 : automatic_offset(&endpoint->own_space, length);
+    if (fixed && (place != (uint64_t)offset || place + length > SHIM_FIRST_AUTOMATIC_OFFSET))
         result = -EADDRINUSE;
     else if (shim_wraps((int64_t)place, length))
         result = -ENOMEM;
@@ -200,12 +225,14 @@ int shim_unregister(struct shim_call *call, int64_t offset, uint64_t length)
     if (result == 0 && last->piece.window_end != end)
         result = -ENXIO;
     if (result == 0) {
-        retire(endpoint, first->piece.window_start, end);
+        const uint64_t start = first->piece.window_start;
+
+        retire(endpoint, start, end);
         /* The peer may be waiting for this end's engine, which needs the lock. */
         pthread_mutex_unlock(&endpoint->lock);
         shim_link_quiesce(&endpoint->link);
         pthread_mutex_lock(&endpoint->lock);
-        (void)reap(endpoint);
+        (void)reap(endpoint, start, end);
     }
     unlock_windows(endpoint);
     return result;

@@ -1,0 +1,1 @@
+ferry_layer(protocol SOURCES command.c wire.c USES ferry_core_api)

@@ -1,0 +1,91 @@
+#include "tools/fuzz/marks.h"
+
+#include <string.h>
+
+#include "os/memory.h"
+
+static const char *const sentences[][2] = {
+    {"bad_command", "A rank sent its proxy a command that breaks the protocol."},
+    {"bad_entry", "A peer put an entry that breaks the protocol into a ring."},
+    {"bad_immediate", "A peer sent an immediate that breaks the protocol."},
+    {"budget_wait", "A link waited for room in send_budget."},
+    {"channel_refused", "A connection failed for want of a resource."},
+    {"chunk_duplicate", "A piece of a message came twice, or too late."},
+    {"chunks_resent", "Pieces of a message were sent again."},
+    {"completed_eagerly", "An operation completed as soon as its source was free."},
+    {"connect_moved", "A connect lost its link, and asked again on a new one."},
+    {"data_overtook_handshake", "Data came before the handshake's last datagram."},
+    {"datagram_for_no_channel", "A datagram came for a link that is gone."},
+    {"datagram_malformed", "A damaged datagram was dropped."},
+    {"datagram_wrong_key", "A datagram with no job's key, or another job's, was dropped."},
+    {"datagram_wrong_version", "A datagram of another protocol version came."},
+    {"deregistered_in_use", "A region was deregistered while a link still used it."},
+    {"deregistered_under_dma", "A region was deregistered with bus transfers in flight."},
+    {"device_lost", "A core lost its adapter."},
+    {"dma_refused", "The bus told a transfer to try again."},
+    {"entries_voided", "A restart dropped ring entries whose bytes had not come."},
+    {"entry_discarded", "An entry for a connection that had failed was thrown away."},
+    {"fabric_refused_access", "The adapter refused a key or a range."},
+    {"farewell_unanswered", "A link closed with no answer from its peer."},
+    {"handshake_duplicate", "A handshake's datagram came twice, or too late."},
+    {"handshake_timed_out", "A link that nobody waited for gave up its handshake."},
+    {"job_over_share", "A job waited because it had used its share of send_budget."},
+    {"keepalive", "An idle link checked that its peer exists."},
+    {"link_replaced", "A peer's new link took the place of its old one."},
+    {"link_restarted", "A link went on with a new queue pair."},
+    {"link_shared", "One link carried several connections."},
+    {"message_parked", "A message waited at its sender for a receive."},
+    {"message_peer_forgotten", "An idle peer of messages was forgotten."},
+    {"message_peer_gone", "A message went to a rank that had left."},
+    {"message_timed_out", "A message's peer stayed silent for connect_timeout."},
+    {"offer_duplicate", "The offer of a message came twice."},
+    {"operation_refused_by_peer", "The target's core refused an operation."},
+    {"operation_refused_locally", "The source's core refused an operation."},
+    {"out_of_credits", "A ring waited for a credit."},
+    {"out_of_immediates", "A connection waited for its target to take its immediates."},
+    {"packet_kept", "A received datagram's buffer was kept for its payload."},
+    {"packet_pool_grew", "A block of packet buffers was added."},
+    {"packets_exhausted", "A datagram waited for a packet buffer."},
+    {"piggybacked_grant", "Credits rode on the immediate of an entry."},
+    {"pool_exactly_full", "A pool was full to the last byte."},
+    {"pool_line_formed", "Several links waited for one pool."},
+    {"pool_pinned", "A peer that may not be running held a pool's tail."},
+    {"pool_wrapped", "A slice began again at the start of its pool."},
+    {"post_refused", "The adapter told a post to try again."},
+    {"probe_answered", "A silent peer answered a probe."},
+    {"pure_grant", "Credits went in an immediate of their own."},
+    {"rank_lost_with_channels", "A rank left while it had connections."},
+    {"rank_not_reading", "A report waited because its rank's bus queue was full."},
+    {"rank_refused", "A proxy turned a rank away."},
+    {"read_limit_reached", "An RDMA read waited because max_reads were pending."},
+    {"read_resumed", "A read that had paused for a slice went on."},
+    {"ready_repeated", "A handshake's last datagram was sent again."},
+    {"receive_refill_refused", "The adapter took fewer shared receives than it was owed."},
+    {"receive_too_small", "A message was longer than its receive."},
+    {"region_lost_in_flight", "A region went while bytes were on their way to it."},
+    {"region_refused", "A registration failed."},
+    {"request_rejected", "A rank rejected a request to connect."},
+    {"request_withdrawn", "A request to connect was gone when its rank answered."},
+    {"same_bytes_wait", "A transfer waited for an earlier one to the same bytes."},
+    {"same_host_route", "A link within one host used the bus alone."},
+    {"segment_cancelled", "A segment that was already announced was withdrawn."},
+    {"segments_rewound", "Staged segments were taken back, to be sent again."},
+    {"send_queue_full", "A link waited for room in its send queue."},
+    {"set_up_waits", "A link's set-up waited for memory, receives or the adapter."},
+    {"slice_released_out_of_order", "A slice was released before an older one."},
+    {"stall_timed_out", "A link failed by stall_timeout."},
+    {"store_shared", "An operation took room from its rank's shared store."},
+    {"tail_before_completion", "A peer's tail came before the local completion."},
+    {"terms_lowered", "A link settled for its peer's smaller ring or segment."},
+    {"unexpected_limit_reached", "A message came with unexpected_limit already held."},
+    {"window_reduced", "A link took fewer credits, for want of shared receives."},
+};
+
+const char *ferry_mark_sentence(const char *name)
+{
+    for (size_t i = 0; i < FERRY_COUNT_OF(sentences); i++) {
+        if (strcmp(sentences[i][0], name) == 0)
+            return sentences[i][1];
+    }
+    return "";
+}
