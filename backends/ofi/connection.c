@@ -112,7 +112,6 @@ int ferry_ofi_qp_create(struct ferry_fabric *base, struct ferry_domain *domain_b
  * receive fails, so one is made to. */
 static void close_endpoint(struct ofi_qp *qp)
 {
-    ferry_ofi_delay_end(&qp->domain->fabric->delay);
     ferry_ofi_stream_abort(qp->socket);
     for (int tries = 0; qp->socket >= 0 && qp->started > 0 && tries < ABORT_TRIES; tries++)
         ferry_ofi_read_completions(qp->domain, OFI_READ_TO_THE_END);
@@ -124,6 +123,7 @@ void ferry_ofi_qp_sever(struct ofi_qp *qp)
 {
     const enum ofi_qp_state state = qp->state;
 
+    ferry_ofi_delay_end(&qp->domain->fabric->delay);
     if (state == OFI_QP_SEVERED)
         return;
     qp->state = OFI_QP_SEVERED;

@@ -2,7 +2,6 @@
 
 #include <time.h>
 
-#include "backends/ofi/stream.h"
 #include "os/thread.h"
 #include "util/bytes.h"
 
@@ -13,7 +12,7 @@ enum {
 };
 
 /* It ticks for as long as there are delays, since waking it for each would cost more than they
- * save. */
+ * save. It never waits for the lock, which would cost the caller a system call. */
 static void *watch(void *argument)
 {
     static const struct timespec tick = {0, TICK_NS};
@@ -28,30 +27,21 @@ static void *watch(void *argument)
         }
         delays = delay->delays;
         pthread_mutex_unlock(&delay->lock);
-        nanosleep(&tick, NULL);
-        pthread_mutex_lock(&delay->lock);
-        ferry_ofi_stream_cork(delay->corked, false);
+        do
+            nanosleep(&tick, NULL);
+        while (pthread_mutex_trylock(&delay->lock) != 0);
+        if (delay->held)
+            delay->held = !delay->ops->send(delay->qp, delay->immediate);
     }
     pthread_mutex_unlock(&delay->lock);
     return NULL;
 }
 
-static void set_corked(struct ofi_delay *delay, int socket)
+void ferry_ofi_delay_init(struct ofi_delay *delay, const struct ofi_delay_ops *ops)
 {
-    ferry_ofi_stream_cork(delay->socket, socket >= 0);
-    pthread_mutex_lock(&delay->lock);
-    delay->corked = socket;
-    delay->delays++;
-    pthread_mutex_unlock(&delay->lock);
-    pthread_cond_signal(&delay->changed);
-}
-
-void ferry_ofi_delay_init(struct ofi_delay *delay)
-{
-    *delay = (struct ofi_delay){.socket = -1,
-                                .lock = PTHREAD_MUTEX_INITIALIZER,
-                                .changed = PTHREAD_COND_INITIALIZER,
-                                .corked = -1};
+    *delay = (struct ofi_delay){.ops = ops,
+                                .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
+                                .changed = PTHREAD_COND_INITIALIZER};
 }
 
 void ferry_ofi_delay_close(struct ofi_delay *delay)
@@ -66,13 +56,19 @@ void ferry_ofi_delay_close(struct ofi_delay *delay)
     delay->has_thread = false;
 }
 
+void ferry_ofi_delay_send(struct ofi_delay *delay)
+{
+    if (delay->held && !delay->ops->send(delay->qp, delay->immediate))
+        delay->ops->fail(delay->qp);
+    delay->held = false;
+}
+
 static void end_wait(struct ofi_delay *delay, int32_t gain_ns)
 {
     const int32_t balance_ns = delay->balance_ns + gain_ns;
 
-    if (delay->corked >= 0)
-        set_corked(delay, -1);
-    delay->socket = -1;
+    ferry_ofi_delay_send(delay);
+    delay->qp = NULL;
     if (balance_ns > BALANCE_MAX_NS)
         delay->balance_ns = BALANCE_MAX_NS;
     else
@@ -81,37 +77,44 @@ static void end_wait(struct ofi_delay *delay, int32_t gain_ns)
 
 void ferry_ofi_delay_end(struct ofi_delay *delay)
 {
-    if (delay->socket >= 0)
+    ferry_ofi_delay_lock(delay);
+    if (delay->qp)
         end_wait(delay, -OFI_DELAY_MAX_NS);
+    ferry_ofi_delay_unlock(delay);
 }
 
 void ferry_ofi_delay_expire(struct ofi_delay *delay, uint64_t now_ns)
 {
     const uint64_t waited_ns = now_ns - delay->answer_ns;
 
-    if (delay->socket >= 0 && waited_ns > OFI_DELAY_MAX_NS)
+    if (delay->qp && waited_ns > OFI_DELAY_MAX_NS)
         end_wait(delay, -(int32_t)ferry_min64(waited_ns, TICK_NS));
 }
 
-void ferry_ofi_delay_answer(struct ofi_delay *delay, int socket, uint64_t now_ns)
+bool ferry_ofi_delay_answer(struct ofi_delay *delay, struct ofi_qp *qp, uint32_t immediate,
+                            uint64_t now_ns)
 {
     ferry_ofi_delay_expire(delay, now_ns);
-    if (socket == delay->socket)
-        return;
-    ferry_ofi_delay_end(delay);
-    delay->socket = socket;
-    delay->answer_ns = now_ns;
-    if (socket < 0 || delay->balance_ns < OFI_DELAY_MAX_NS)
-        return;
+    ferry_ofi_delay_send(delay);
+    if (qp != delay->qp) {
+        ferry_ofi_delay_end(delay);
+        delay->qp = qp;
+        delay->answer_ns = now_ns;
+    }
+    if (delay->balance_ns < OFI_DELAY_MAX_NS)
+        return false;
     if (!delay->has_thread)
         delay->has_thread = ferry_thread_start_joinable(watch, delay, &delay->thread) == 0;
-    if (delay->has_thread)
-        set_corked(delay, socket);
+    delay->immediate = immediate;
+    delay->held = delay->has_thread;
+    delay->delays++;
+    pthread_cond_signal(&delay->changed);
+    return delay->held;
 }
 
-void ferry_ofi_delay_reply(struct ofi_delay *delay, int socket, uint64_t now_ns)
+void ferry_ofi_delay_reply(struct ofi_delay *delay, const struct ofi_qp *qp, uint64_t now_ns)
 {
     ferry_ofi_delay_expire(delay, now_ns);
-    if (delay->socket >= 0)
-        end_wait(delay, socket == delay->socket ? SAVING_NS : -OFI_DELAY_MAX_NS);
+    if (delay->qp)
+        end_wait(delay, qp == delay->qp ? SAVING_NS : -OFI_DELAY_MAX_NS);
 }

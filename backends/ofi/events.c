@@ -110,7 +110,7 @@ static void poll_busy_domain(struct ofi_domain *domain)
 
 static void gather(struct ofi_fabric *fabric)
 {
-    if (fabric->delay.corked >= 0)
+    if (fabric->delay.held)
         ferry_ofi_delay_expire(&fabric->delay, ferry_clock_ns());
     /* While a domain is busy, most polls spend their one system call on it. */
     if (ferry_list_empty(&fabric->busy_domains) || ++fabric->polls % POLLS_PER_LOOK == 0 ||
@@ -132,7 +132,9 @@ uint32_t ferry_ofi_poll(struct ferry_fabric *base, struct ferry_fabric_event *ev
     struct ofi_fabric *fabric = ofi_fabric_of(base);
     struct ferry_fabric_events output = {events, 0, capacity};
 
+    ferry_ofi_delay_lock(&fabric->delay);
     gather(fabric);
+    ferry_ofi_delay_unlock(&fabric->delay);
     report_datagrams(&fabric->datagrams.sends, FERRY_FABRIC_DATAGRAM_SENT, &output);
     report_datagrams(&fabric->datagrams.receives, FERRY_FABRIC_DATAGRAM_RECEIVED, &output);
     while (ferry_events_have_room(&output) && !ferry_list_empty(&fabric->ready))

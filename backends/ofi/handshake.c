@@ -112,6 +112,7 @@ int ferry_ofi_qp_connect(struct ferry_fabric *base, struct ferry_qp *qp_base,
 
     if (result < 0)
         return result;
+    ferry_ofi_delay_end(&fabric->delay);
     if (!path->active) {
         qp->state = OFI_QP_LISTENING;
         ferry_ofi_qp_announce(qp);

@@ -180,6 +180,9 @@ struct ofi_qp {
     uint32_t immediates_arrived;
     uint32_t immediates_reported;
     bool immediate_dropped;
+    bool has_answered;
+    uint32_t last_answer; /* Of those that were held and then went alone, as is the next. */
+    uint32_t peers_answer;
 
     struct fid_mr *board_mr;
     struct ofi_board board;
@@ -291,6 +294,7 @@ void ferry_ofi_qp_destroy(struct ferry_fabric *base, struct ferry_qp *qp_base);
 void ferry_ofi_qp_sever(struct ofi_qp *qp);
 
 /* transfer.c */
+extern const struct ofi_delay_ops ferry_ofi_answer_ops;
 int ferry_ofi_post(struct ferry_fabric *base, struct ferry_qp *qp_base, const struct ferry_wr *wrs,
                    uint32_t count);
 /* Posts `fence`, which succeeds once all that the provider had to send has left its buffers. */

@@ -183,6 +183,7 @@ static void memory_deregister(struct ferry_fabric *base, struct ferry_memory *me
     struct ofi_memory *memory = FERRY_CONTAINER(memory_base, struct ofi_memory, base);
     const uint64_t key = memory_base->remote_key;
 
+    ferry_ofi_delay_end(&ofi_fabric_of(base)->delay);
     OFI_CLOSE(memory->mr);
     if (memory->domain && ofi_fabric_of(base)->provider.needs_guard && ofi_key_is_guarded(key))
         evict_peers(memory->domain, key);
@@ -304,7 +305,7 @@ int ferry_ofi_open(const struct ferry_ofi_options *options, struct ferry_fabric 
     opened->timer = -1;
     opened->base.name = "ofi";
     opened->secrets.state = ferry_random_fresh();
-    ferry_ofi_delay_init(&opened->delay);
+    ferry_ofi_delay_init(&opened->delay, &ferry_ofi_answer_ops);
     ferry_list_init(&opened->busy_domains);
     ferry_list_init(&opened->marked_failed);
     ferry_list_init(&opened->ready);

@@ -20,6 +20,7 @@ int ferry_ofi_register(struct ofi_domain *domain, void *start, uint64_t length, 
     const uint64_t flags = fabric->provider.is_verbs ? VERBS_UNCACHED : 0;
     int result = -FI_ENOKEY;
 
+    ferry_ofi_delay_end(&fabric->delay);
     for (int tries = 0; tries < KEY_TRIES && result == -FI_ENOKEY; tries++) {
         const uint64_t key =
             ofi_key_with_guard(ferry_random_next(&fabric->secrets) >> (64 - bits), guarded);

@@ -14,6 +14,13 @@ enum {
     VERBS_REMOTE_ACCESS_ERROR = 10, /* IBV_WC_REM_ACCESS_ERR, as a provider's own error. */
 };
 
+/* Where the provider needs no receives, remote data has the queue pair's number above the
+ * immediate, and these above that. Answers in a conversation are mostly alike, so a repeat takes
+ * only a bit. */
+#define DATA_NUMBER_MASK 0xffffff
+#define DATA_IS_ANSWER (UINT64_C(1) << 62)
+#define DATA_REPEATS_ANSWER (UINT64_C(1) << 63) /* The last one, before its own immediate. */
+
 struct pieces {
     struct iovec local[OFI_GUARDED_PIECES];
     void *descriptors[OFI_GUARDED_PIECES];
@@ -123,6 +130,27 @@ static ssize_t start_read(struct ofi_qp *qp, const struct ferry_wr *wr, struct o
     return result;
 }
 
+static uint64_t remote_data(const struct ofi_qp *qp, uint32_t immediate)
+{
+    return qp->receives ? immediate : (uint64_t)qp->peer.number << 32 | immediate;
+}
+
+static bool send_answer(struct ofi_qp *qp, uint32_t immediate)
+{
+    qp->has_answered =
+        fi_inject_writedata(qp->endpoint, NULL, 0, remote_data(qp, immediate) | DATA_IS_ANSWER, 0,
+                            mark_address(qp), qp->peer.guard_key) == 0;
+    qp->last_answer = immediate;
+    return qp->has_answered;
+}
+
+static void fail_answer(struct ofi_qp *qp)
+{
+    ferry_ofi_qp_mark_failed(qp, FERRY_FABRIC_FAILED);
+}
+
+const struct ofi_delay_ops ferry_ofi_answer_ops = {send_answer, fail_answer};
+
 /* In software an answer is a message, so only a signalled write asks for one, and only if it or an
  * earlier write needs confirming. An empty write with nothing to vouch for asks for none, because a
  * peer that is alive but not running could not give it; a dead one has closed its socket. */
@@ -134,6 +162,8 @@ static ssize_t start_write(struct ofi_qp *qp, const struct ferry_wr *wr,
     const bool probe = qp->board_mr && wr->length == 0 && !immediate && !qp->unconfirmed;
     const bool needs_answer = qp->unconfirmed || !(probe || wr->flags & FERRY_WR_UNCONFIRMED);
     const bool answered = !qp->board_mr || (work->signalled && needs_answer);
+    struct ofi_delay *delay = &qp->domain->fabric->delay;
+    const bool carries_answer = delay->held && delay->qp == qp;
     struct pieces pieces;
     struct fi_msg_rma message;
     uint64_t flags;
@@ -154,7 +184,7 @@ static ssize_t start_write(struct ofi_qp *qp, const struct ferry_wr *wr,
         add_payload(&pieces, wr);
     }
     message = message_of(&pieces, work);
-    message.data = qp->receives ? wr->immediate : (uint64_t)qp->peer.number << 32 | wr->immediate;
+    message.data = remote_data(qp, wr->immediate) | (carries_answer ? DATA_REPEATS_ANSWER : 0);
     work->kind = probe ? OFI_WORK_PROBE : OFI_WORK_WRITE;
     flags = FI_COMPLETION | (next ? FI_MORE : 0) | (immediate ? FI_REMOTE_CQ_DATA : 0) |
             (wr->flags & FERRY_WR_INLINE ? FI_INJECT : 0) |
@@ -163,9 +193,11 @@ static ssize_t start_write(struct ofi_qp *qp, const struct ferry_wr *wr,
     qp->started += result == 0;
     qp->next_is_marked = result == 0 && marks_next;
     qp->marked_key = marks_next ? next->remote_key : 0;
-    if (result == 0)
-        qp->unconfirmed = needs_answer && !answered;
-    return result;
+    if (result != 0)
+        return result;
+    qp->unconfirmed = needs_answer && !answered;
+    delay->held &= !carries_answer;
+    return 0;
 }
 
 void ferry_ofi_post_fence(struct ofi_qp *qp)
@@ -180,17 +212,24 @@ void ferry_ofi_post_fence(struct ofi_qp *qp)
     qp->started += fi_writemsg(qp->endpoint, &message, FI_COMPLETION | FI_INJECT_COMPLETE) == 0;
 }
 
-/* Returns whether the work was taken. Work that cannot be started is taken, and flushed. `next` is
- * what will be posted at once, or NULL. */
-static bool post_one(struct ofi_qp *qp, const struct ferry_wr *wr, const struct ferry_wr *next)
+static struct ofi_work *next_work(struct ofi_qp *qp, const struct ferry_wr *wr)
 {
     struct ofi_work *work = &qp->sends[qp->posted & qp->send_mask];
-    ssize_t result = 0;
 
     work->qp = qp;
     work->id = wr->id;
     work->signalled = wr->flags & FERRY_WR_SIGNALLED;
     work->succeeded = false;
+    return work;
+}
+
+/* Returns whether the work was taken. Work that cannot be started is taken, and flushed. `next` is
+ * what will be posted at once, or NULL. */
+static bool post_one(struct ofi_qp *qp, const struct ferry_wr *wr, const struct ferry_wr *next)
+{
+    struct ofi_work *work = next_work(qp, wr);
+    ssize_t result = 0;
+
     if (qp->state == OFI_QP_SEVERED)
         ferry_ofi_qp_report_broken(qp);
     else if (!ferry_list_linked(&qp->failed_node))
@@ -213,41 +252,67 @@ static bool are_answers(const struct ferry_wr *wrs, uint32_t count)
     return true;
 }
 
+/* Its success says only that its buffer is free, and it has none. */
+static bool hold_answer(struct ofi_qp *qp, const struct ferry_wr *wr)
+{
+    if (wr->opcode != FERRY_WR_WRITE_IMMEDIATE || qp->socket < 0 || qp->unconfirmed ||
+        qp->state != OFI_QP_CONNECTED || ferry_list_linked(&qp->failed_node) ||
+        !ferry_ofi_delay_answer(&qp->domain->fabric->delay, qp, wr->immediate, ferry_clock_ns()))
+        return false;
+    next_work(qp, wr)->succeeded = true;
+    qp->posted++;
+    qp->domain->sends++;
+    ofi_qp_notify(qp);
+    return true;
+}
+
+/* Returns how many were taken. */
+static uint32_t post_batch(struct ofi_qp *qp, const struct ferry_wr *wrs, uint32_t count)
+{
+    struct ofi_delay *delay = &qp->domain->fabric->delay;
+    const bool answers = are_answers(wrs, count);
+    uint32_t taken = 0;
+
+    if (answers && count == 1 && hold_answer(qp, wrs))
+        return 1;
+
+    const bool answer_goes_first = delay->held && delay->qp == qp &&
+                                   !(wrs->opcode == FERRY_WR_WRITE_IMMEDIATE && qp->has_answered &&
+                                     qp->last_answer == delay->immediate);
+    /* The provider sends each message by itself, marks included. */
+    const bool corks = answer_goes_first || count > 1 || is_guarded(qp, wrs);
+
+    if (corks)
+        ferry_ofi_stream_cork(qp->socket, true);
+    if (answer_goes_first)
+        ferry_ofi_delay_send(delay);
+    while (taken < count && post_one(qp, &wrs[taken], taken + 1 < count ? &wrs[taken + 1] : NULL))
+        taken++;
+    if (corks)
+        ferry_ofi_stream_cork(qp->socket, false);
+    if (!answers && delay->qp)
+        ferry_ofi_delay_reply(delay, qp, ferry_clock_ns());
+    return taken;
+}
+
 int ferry_ofi_post(struct ferry_fabric *base, struct ferry_qp *qp_base, const struct ferry_wr *wrs,
                    uint32_t count)
 {
+    struct ofi_fabric *fabric = ofi_fabric_of(base);
     struct ofi_qp *qp = ofi_qp_of(qp_base);
     uint32_t allowed = ferry_min32(count, qp->send_depth - (qp->posted - qp->reported));
     uint32_t taken = 0;
 
+    ferry_ofi_delay_lock(&fabric->delay);
     /* The active end can be ready a moment before the passive end hears of it. */
     if (qp->state < OFI_QP_CONNECTED)
-        ferry_ofi_read_connection_events(ofi_fabric_of(base));
+        ferry_ofi_read_connection_events(fabric);
     ofi_domain_mark_busy(qp->domain);
-    if (qp->state < OFI_QP_CONNECTED)
-        return -EAGAIN;
     if (qp->receives)
         allowed = ferry_min32(allowed, OFI_DOMAIN_SENDS - qp->domain->sends);
-
-    struct ofi_delay *delay = &qp->domain->fabric->delay;
-    const bool answers = are_answers(wrs, allowed);
-
-    if (answers)
-        ferry_ofi_delay_answer(delay, qp->socket, ferry_clock_ns());
-
-    /* The provider sends each message by itself, marks included. */
-    const bool corks =
-        qp->socket != delay->corked && (allowed > 1 || (allowed == 1 && is_guarded(qp, wrs)));
-
-    if (corks)
-        ferry_ofi_stream_cork(qp->socket, true);
-    while (taken < allowed &&
-           post_one(qp, &wrs[taken], taken + 1 < allowed ? &wrs[taken + 1] : NULL))
-        taken++;
-    if (corks)
-        ferry_ofi_stream_cork(qp->socket, false);
-    if (!answers && delay->socket >= 0)
-        ferry_ofi_delay_reply(delay, qp->socket, ferry_clock_ns());
+    if (qp->state >= OFI_QP_CONNECTED && allowed)
+        taken = post_batch(qp, wrs, allowed);
+    ferry_ofi_delay_unlock(&fabric->delay);
     return taken || count == 0 ? (int)taken : -EAGAIN;
 }
 
@@ -268,15 +333,9 @@ static bool grow_immediates(struct ofi_qp *qp)
     return true;
 }
 
-static void note_immediate(struct ofi_domain *domain, const struct fi_cq_data_entry *entry)
+static void keep_immediate(struct ofi_qp *qp, uint32_t immediate)
 {
-    const struct ofi_work *work = entry->op_context;
-    struct ofi_qp *qp = domain->fabric->provider.needs_receives && work
-                            ? work->qp
-                            : ofi_qp_find(domain->fabric, entry->data >> 32);
-
-    /* The number is the peer's word, and counts only within the peer's own job. */
-    if (!qp || qp->domain != domain || qp->state < OFI_QP_CONNECTING || qp->immediate_dropped)
+    if (qp->immediate_dropped)
         return;
     if (qp->immediates_arrived - qp->immediates_reported == qp->immediate_capacity &&
         !grow_immediates(qp)) {
@@ -287,8 +346,25 @@ static void note_immediate(struct ofi_domain *domain, const struct fi_cq_data_en
         return;
     }
     ferry_ofi_qp_announce(qp);
-    qp->immediates[qp->immediates_arrived++ & (qp->immediate_capacity - 1)] = (uint32_t)entry->data;
+    qp->immediates[qp->immediates_arrived++ & (qp->immediate_capacity - 1)] = immediate;
     ofi_qp_wake(qp);
+}
+
+static void note_immediate(struct ofi_domain *domain, const struct fi_cq_data_entry *entry)
+{
+    const struct ofi_work *work = entry->op_context;
+    const bool has_receive = domain->fabric->provider.needs_receives && work;
+    struct ofi_qp *qp =
+        has_receive ? work->qp : ofi_qp_find(domain->fabric, entry->data >> 32 & DATA_NUMBER_MASK);
+
+    /* The number is the peer's word, and counts only within the peer's own job. */
+    if (!qp || qp->domain != domain || qp->state < OFI_QP_CONNECTING)
+        return;
+    if (!has_receive && entry->data & DATA_REPEATS_ANSWER)
+        keep_immediate(qp, qp->peers_answer);
+    if (entry->data & DATA_IS_ANSWER)
+        qp->peers_answer = (uint32_t)entry->data;
+    keep_immediate(qp, (uint32_t)entry->data);
 }
 
 static void note_success(struct ofi_work *work)

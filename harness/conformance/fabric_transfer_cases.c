@@ -297,6 +297,32 @@ static void immediates_keep_their_order_through_many_refills(struct ferry_trial 
     }
 }
 
+/* A backend may hold a lone one back, so that it shares a packet with the next. */
+static void
+unconfirmed_immediates_arrive_in_order_with_or_without_a_reply(struct ferry_trial *trial)
+{
+    const struct transfer_scene scene = set_scene(trial, 64);
+
+    for (uint32_t turn = 0; turn < 64; turn++) {
+        struct ferry_wr lone = fabric_empty_wr(FERRY_WR_WRITE_IMMEDIATE, 1000 + turn / 4);
+        const bool replies = turn % 32 != 31;
+
+        lone.flags |= FERRY_WR_UNCONFIRMED;
+        fabric_post_receives(&scene.fixture->far, 1 + replies);
+        fabric_post(scene.near, lone);
+        if (replies)
+            fabric_post(scene.near, scene_wr(&scene, FERRY_WR_WRITE_IMMEDIATE, turn, 0, 64));
+        scene.fixture->near.frozen = !replies;
+        fabric_await_immediate(scene.far, lone.immediate);
+        scene.fixture->near.frozen = false;
+        fabric_await_success(scene.near, lone.id);
+        if (replies) {
+            fabric_await_immediate(scene.far, turn);
+            fabric_await_success(scene.near, turn);
+        }
+    }
+}
+
 static void an_immediate_waits_for_a_receive(struct ferry_trial *trial)
 {
     const struct transfer_scene scene = set_scene(trial, 64);
@@ -365,6 +391,7 @@ const struct ferry_case ferry_fabric_transfer_cases[] = {
     FERRY_CASE(reads_past_the_limit_wait_their_turn),
     FERRY_CASE(an_immediate_follows_its_bytes_and_all_earlier_ones),
     FERRY_CASE(immediates_keep_their_order_through_many_refills),
+    FERRY_CASE(unconfirmed_immediates_arrive_in_order_with_or_without_a_reply),
     FERRY_CASE(an_immediate_waits_for_a_receive),
     FERRY_CASE(receiver_not_ready_retries_run_out),
     FERRY_CASE(a_short_poll_leaves_nothing_waiting),
