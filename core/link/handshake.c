@@ -122,12 +122,16 @@ static void begin(struct ferry_link *link)
 }
 
 static enum ferry_status create(struct ferry_share *share, const struct ferry_address *peer,
-                                bool active, struct ferry_link **created)
+                                bool active, struct ferry_link **created,
+                                enum ferry_resource *lacking)
 {
     struct ferry_transport *transport = share->transport;
     struct ferry_link *link = ferry_allocate_array(transport->allocator, 1, transport->link_size);
+
+    *lacking = FERRY_RESOURCE_MEMORY;
+
     const enum ferry_status status =
-        link ? ferry_path_hold(transport, peer, &link->path) : FERRY_NO_RESOURCES;
+        link ? ferry_path_hold(transport, peer, &link->path, lacking) : FERRY_NO_RESOURCES;
 
     if (status) {
         ferry_release_array(transport->allocator, link, 1, transport->link_size);
@@ -150,7 +154,7 @@ static enum ferry_status create(struct ferry_share *share, const struct ferry_ad
 }
 
 enum ferry_status ferry_link_get(struct ferry_share *share, const struct ferry_address *rank,
-                                 struct ferry_link **link)
+                                 struct ferry_link **link, enum ferry_resource *lacking)
 {
     const struct ferry_transport *transport = share->transport;
     const struct ferry_address peer = ferry_address_of_core(rank);
@@ -162,7 +166,7 @@ enum ferry_status ferry_link_get(struct ferry_share *share, const struct ferry_a
     if (*link)
         return FERRY_OK;
 
-    const enum ferry_status status = create(share, &peer, order <= 0, link);
+    const enum ferry_status status = create(share, &peer, order <= 0, link, lacking);
 
     if (status)
         return status;
@@ -352,7 +356,8 @@ static struct ferry_link *find_or_create(struct ferry_share *share,
         link->may_retry = true;
         ferry_link_fail(link, FERRY_LINK_LOST);
     }
-    return create(share, &request->from, !request->active, &link) ? NULL : link;
+    return create(share, &request->from, !request->active, &link, &(enum ferry_resource){0}) ? NULL
+                                                                                             : link;
 }
 
 static void answer_no_link(struct ferry_transport *transport, const struct ferry_datagram *datagram)

@@ -16,10 +16,9 @@
 /* The job's link to the core of that rank, unless it is ending; or NULL. */
 struct ferry_link *ferry_link_find(const struct ferry_share *share,
                                    const struct ferry_address *rank);
-/* Finds it or starts to make it. Returns FERRY_OK, FERRY_UNREACHABLE, FERRY_LINK_LOST if the device
- * is, or FERRY_NO_RESOURCES for want of memory. */
+/* Finds it or starts to make it. Returns as ferry_path_hold does. */
 enum ferry_status ferry_link_get(struct ferry_share *share, const struct ferry_address *rank,
-                                 struct ferry_link **link);
+                                 struct ferry_link **link, enum ferry_resource *lacking);
 /* Of a PAUSED link, whose owner has cut its rings: starts to make it anew. */
 void ferry_link_resume(struct ferry_link *link);
 

@@ -167,7 +167,8 @@ void ferry_packet_release_kept(struct ferry_share *share, struct ferry_packet *p
 }
 
 enum ferry_status ferry_path_hold(struct ferry_transport *transport,
-                                  const struct ferry_address *address, struct ferry_path **held)
+                                  const struct ferry_address *address, struct ferry_path **held,
+                                  enum ferry_resource *lacking)
 {
     struct ferry_fabric_address where;
     struct ferry_hash_node *node = NULL;
@@ -192,7 +193,10 @@ enum ferry_status ferry_path_hold(struct ferry_transport *transport,
              : -ENOMEM;
 
     if (error) {
+        *lacking = path ? FERRY_RESOURCE_DEVICE : FERRY_RESOURCE_MEMORY;
         FERRY_DELETE(transport->allocator, path);
+        if (transport->device_lost)
+            return FERRY_LINK_LOST;
         return error == -EINVAL || error == -EAFNOSUPPORT || error == -EHOSTUNREACH ||
                        error == -ENETUNREACH
                    ? FERRY_UNREACHABLE
@@ -279,7 +283,7 @@ void ferry_datagram_answer(struct ferry_transport *transport, const struct ferry
 {
     struct ferry_path *path;
 
-    if (ferry_path_hold(transport, &question->from, &path))
+    if (ferry_path_hold(transport, &question->from, &path, &(enum ferry_resource){0}))
         return;
     answer->job_key = question->job_key;
     answer->from = transport->address;

@@ -78,10 +78,11 @@ void ferry_packet_release(struct ferry_transport *transport, struct ferry_packet
 bool ferry_packet_keep(struct ferry_share *share, struct ferry_packet *packet);
 void ferry_packet_release_kept(struct ferry_share *share, struct ferry_packet *packet);
 
-/* Returns FERRY_OK, FERRY_UNREACHABLE for an address that this fabric cannot reach, or
- * FERRY_NO_RESOURCES. */
+/* Returns FERRY_OK, FERRY_UNREACHABLE for an address that this fabric cannot reach,
+ * FERRY_LINK_LOST if the device is, or FERRY_NO_RESOURCES with what is `lacking`. */
 enum ferry_status ferry_path_hold(struct ferry_transport *transport,
-                                  const struct ferry_address *address, struct ferry_path **held);
+                                  const struct ferry_address *address, struct ferry_path **held,
+                                  enum ferry_resource *lacking);
 void ferry_path_release(struct ferry_transport *transport, struct ferry_path *path);
 
 void ferry_sender_wake(struct ferry_share *share, struct ferry_sender *sender);

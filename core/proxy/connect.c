@@ -58,17 +58,18 @@ static int take_slot(struct ferry_channel *channel, const struct ferry_command *
 static void ask_over_link(struct ferry_channel *channel, const struct ferry_address *peer)
 {
     struct ferry_link *link;
-    const enum ferry_status status = ferry_link_get(&channel->job->share, peer, &link);
+    enum ferry_resource lacking = FERRY_RESOURCE_MEMORY;
+    const enum ferry_status status = ferry_link_get(&channel->job->share, peer, &link, &lacking);
 
     if (status && status != FERRY_NO_RESOURCES)
         ferry_channel_fail(channel, status);
     else if (status || ferry_channel_join_link(channel, ferry_mux_of(link), 0))
-        ferry_channel_fail_for_want(channel, FERRY_RESOURCE_MEMORY);
+        ferry_channel_fail_for_want(channel, lacking);
     else
         ferry_channel_send_control(channel, FERRY_ENTRY_CONNECT);
     if (!channel->mux)
         ferry_notice_failure(channel->rank, FERRY_NOTICE_CHANNEL_FAILED, peer,
-                             (enum ferry_status)channel->status, FERRY_RESOURCE_MEMORY);
+                             (enum ferry_status)channel->status, lacking);
 }
 
 static bool connect(struct ferry_rank *rank, const struct ferry_command *command)

@@ -171,21 +171,10 @@ static struct ferry_peer *find_peer(const struct ferry_message_queue *message_qu
     return NULL;
 }
 
-static bool is_full(const struct ferry_message_queue *message_queue)
-{
-    return message_queue->peers_by_address.count >=
-           message_queue->rank->core->config.connection_limit;
-}
-
-static enum ferry_resource shortage_of(const struct ferry_message_queue *message_queue)
-{
-    return message_queue && is_full(message_queue) ? FERRY_RESOURCE_CONNECTIONS
-                                                   : FERRY_RESOURCE_MEMORY;
-}
-
-/* Finds the peer or sets it up. Returns FERRY_OK, FERRY_UNREACHABLE or FERRY_NO_RESOURCES. */
+/* Finds the peer or sets it up. Returns as ferry_path_hold does. */
 static enum ferry_status meet_peer(struct ferry_message_queue *message_queue,
-                                   const struct ferry_address *address, struct ferry_peer **met)
+                                   const struct ferry_address *address, struct ferry_peer **met,
+                                   enum ferry_resource *lacking)
 {
     struct ferry_core *core = message_queue->rank->core;
 
@@ -193,16 +182,20 @@ static enum ferry_status meet_peer(struct ferry_message_queue *message_queue,
     if (*met)
         return FERRY_OK;
 
-    struct ferry_peer *peer =
-        is_full(message_queue) ? NULL : FERRY_NEW(core->allocator, struct ferry_peer);
+    const bool full = message_queue->peers_by_address.count >= core->config.connection_limit;
+    struct ferry_peer *peer = full ? NULL : FERRY_NEW(core->allocator, struct ferry_peer);
+
+    *lacking = full ? FERRY_RESOURCE_CONNECTIONS : FERRY_RESOURCE_MEMORY;
+
     const enum ferry_status status =
-        peer ? ferry_path_hold(&core->transport, address, &peer->path) : FERRY_NO_RESOURCES;
+        peer ? ferry_path_hold(&core->transport, address, &peer->path, lacking)
+             : FERRY_NO_RESOURCES;
 
     if (status == FERRY_NO_RESOURCES)
-        ferry_count_shortage(&core->transport, shortage_of(message_queue));
+        ferry_count_shortage(&core->transport, *lacking);
     if (status) {
         ferry_notice_failure(message_queue->rank, FERRY_NOTICE_MESSAGES_FAILED, address, status,
-                             shortage_of(message_queue));
+                             *lacking);
         FERRY_DELETE(core->allocator, peer);
         return status;
     }
@@ -299,10 +292,11 @@ static void post(struct ferry_message_queue *message_queue, struct ferry_message
     }
 
     struct ferry_peer *peer;
-    const enum ferry_status status = meet_peer(message_queue, &command->peer, &peer);
+    enum ferry_resource lacking;
+    const enum ferry_status status = meet_peer(message_queue, &command->peer, &peer, &lacking);
 
     if (status) {
-        message->tag = shortage_of(message_queue);
+        message->tag = lacking;
         ferry_message_finish(message_queue, message, status);
         return;
     }
@@ -374,7 +368,8 @@ bool ferry_message_queue_datagram(struct ferry_core *core, struct ferry_rank *ra
 
     /* Short of resources, it has the sender wait and offer again. */
     if (!peer && datagram->type == FERRY_DATAGRAM_OFFER &&
-        (!message_queue_of(rank) || meet_peer(rank->message_queue, &datagram->from, &peer))) {
+        (!message_queue_of(rank) ||
+         meet_peer(rank->message_queue, &datagram->from, &peer, &(enum ferry_resource){0}))) {
         struct ferry_datagram answer = {.type = FERRY_DATAGRAM_STATE, .state = FERRY_MESSAGE_BUSY};
 
         ferry_datagram_answer(&core->transport, datagram, &answer);

@@ -58,6 +58,8 @@ void ferry_notice_refusal(const struct ferry_rank *rank, const struct ferry_blob
         notice.cause = "its libferry is of another release";
     else if (status == FERRY_REJECTED)
         notice.cause = "this proxy is draining, and takes no new job";
+    else if (status == FERRY_DISCONNECTED)
+        notice.cause = "it went while it was attaching";
     tell(rank->core, &notice);
 }
 

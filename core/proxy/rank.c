@@ -174,7 +174,7 @@ void ferry_rank_serve_fences(struct ferry_rank *rank)
 }
 
 /* Windows come first: opening one may move the pages, which the fabric must then pin. */
-static bool open_pools(struct ferry_rank *rank)
+static int open_pools(struct ferry_rank *rank)
 {
     struct ferry_core *core = rank->core;
     struct ferry_fabric *fabric = core->transport.fabric;
@@ -186,17 +186,17 @@ static bool open_pools(struct ferry_rank *rank)
             FERRY_MEMORY_OUTLIVES_QPS |
             (side == FERRY_POOL_OUT ? FERRY_MEMORY_REMOTE_READ : FERRY_MEMORY_LOCAL_WRITE);
         struct ferry_bus_window *window;
+        int error = core->bus->ops->window_open(core->bus, rank->endpoint, pool->bytes, size, true,
+                                                &window);
 
-        if (core->bus->ops->window_open(core->bus, rank->endpoint, pool->bytes, size, true,
-                                        &window))
-            return false;
+        if (!error && !pool->memory)
+            error = fabric->ops->memory_register(fabric, rank->job->share.domain, pool->bytes,
+                                                 core->config.pool_size, access, &pool->memory);
+        if (error)
+            return error;
         rank->pool_windows[side] = window->offset;
-        if (!pool->memory &&
-            fabric->ops->memory_register(fabric, rank->job->share.domain, pool->bytes,
-                                         core->config.pool_size, access, &pool->memory))
-            return false;
     }
-    return true;
+    return 0;
 }
 
 /* Sets `*resource` if the answer is FERRY_NO_RESOURCES. */
@@ -221,8 +221,13 @@ static enum ferry_status join_job(struct ferry_rank *rank, const struct ferry_co
     rank->job = ferry_job_join(core, hello->job_key, hello->label, resource);
     if (rank->job && !rank->job->name.text[0])
         rank->job->name = ferry_name_of_blob(&hello->payload);
-    if (rank->job && open_pools(rank))
+
+    const int error = rank->job ? open_pools(rank) : -ENOMEM;
+
+    if (!error)
         return FERRY_OK;
+    if (error == -ECONNRESET)
+        return FERRY_DISCONNECTED;
     if (rank->job)
         *resource = FERRY_RESOURCE_DEVICE;
     ferry_count_shortage(&core->transport, *resource);

@@ -202,7 +202,8 @@ static struct ferry_link *get(uint32_t side)
 {
     struct ferry_link *link;
 
-    assert_int_equal(ferry_link_get(&ends[side].share, &ends[!side].transport.address, &link),
+    assert_int_equal(ferry_link_get(&ends[side].share, &ends[!side].transport.address, &link,
+                                    &(enum ferry_resource){0}),
                      FERRY_OK);
     return link;
 }
