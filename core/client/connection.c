@@ -103,6 +103,7 @@ static bool send_opening(struct ferry_direction *direction)
         .handle = ferry_direction_slot(direction),
         .request = connection->request,
         .status = connection->status,
+        .resource = connection->resource,
         .peer = connection->peer,
         .payload = write_greeting(connection, greeting),
     };
@@ -397,7 +398,8 @@ static void take_opened(struct ferry_direction *direction, const struct ferry_re
 
     if (direction->state == FERRY_DIRECTION_OPENING)
         direction->state = FERRY_DIRECTION_OPEN;
-    stop_awaiting_cause(connection);
+    if (!ferry_list_linked(&connection->half_made_node))
+        stop_awaiting_cause(connection);
     if (connection->out.state == FERRY_DIRECTION_OPEN &&
         connection->in.state == FERRY_DIRECTION_OPEN) {
         announce(connection);
@@ -424,12 +426,20 @@ static void take_closed(struct ferry_direction *direction, const struct ferry_re
         keep_peer_private_data(connection, report);
     if (status == FERRY_NO_RESOURCES)
         connection->resource = (uint8_t)report->value;
-    /* A peer that accepts a request which was lost knows only that it has gone. */
-    connection->awaits_cause |= status == FERRY_DISCONNECTED && !connection->ending &&
-                                !connection->passive && direction == &connection->in &&
-                                connection->out.state == FERRY_DIRECTION_OPENING;
+
+    /* Whoever accepts a request that was lost knows only that it has gone. Its sender will learn
+     * why, unless an orderly close comes first. */
+    const bool unexplained = status == FERRY_DISCONNECTED && !connection->ending &&
+                             !connection->passive && direction == &connection->in;
+    const bool return_has_gone = unexplained && direction->state == FERRY_DIRECTION_OPENING;
+
+    connection->awaits_cause |=
+        return_has_gone || (unexplained && connection->out.state == FERRY_DIRECTION_OPENING);
     close_direction(direction, status, report->completed);
     wind_down(connection, status);
+    /* That takes the peer's rank, which may be computing. */
+    if (return_has_gone)
+        start_deadline(connection);
 }
 
 bool ferry_connections_take_report(struct ferry_command_queue *queue,
@@ -523,8 +533,10 @@ void ferry_connections_expire(struct ferry_client *client)
 
     client->attended_ns += ferry_min64(client->now_ns - client->attended_at_ns, look_ns(client));
     client->attended_at_ns = client->now_ns;
-    while ((oldest = oldest_unmade(client)) && oldest->deadline_ns <= client->attended_ns)
-        wind_down(oldest, FERRY_TIMED_OUT);
+    while ((oldest = oldest_unmade(client)) && oldest->deadline_ns <= client->attended_ns) {
+        stop_awaiting_cause(oldest);
+        wind_down(oldest, oldest->ending ? FERRY_DISCONNECTED : FERRY_TIMED_OUT);
+    }
 }
 
 bool ferry_connection_next_event(struct ferry_connection *connection, struct ferry_event *event)

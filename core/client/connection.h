@@ -70,7 +70,7 @@ struct ferry_connection {
 
     bool passive;
     bool undecided;    /* Passive, and neither accepted nor rejected. */
-    bool awaits_cause; /* It is ending, and its unanswered request will say why. */
+    bool awaits_cause; /* It is ending, and leaves its first channel for the peer to close. */
     bool connected;
     bool tells_connected;
     bool tells_early;
