@@ -43,9 +43,10 @@ void ferry_keepalive_done(struct ferry_link *link)
 
 void ferry_keepalive_serve(struct ferry_transport *transport)
 {
-    struct ferry_list *node;
+    while (!ferry_list_empty(&transport->keepalive_line) &&
+           ferry_budget_keepalive_turn(transport)) {
+        struct ferry_list *node = ferry_list_pop(&transport->keepalive_line);
 
-    while (transport->budget && (node = ferry_list_pop(&transport->keepalive_line))) {
         if (!post_on_second_qp(FERRY_CONTAINER(node, struct ferry_link, keepalive_node))) {
             ferry_list_append(&transport->keepalive_line, node);
             transport->refused = true;

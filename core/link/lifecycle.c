@@ -254,7 +254,12 @@ static void silence_tick(struct ferry_timer *timer)
 
     if (!link->busy)
         return;
-    link->ticks = link->progress == link->progress_at_silence ? link->ticks + 1 : 0;
+
+    /* With no work posted, it waits for other links and not for its peer. */
+    const bool in_line =
+        ferry_list_linked(&link->queue.budget_node) && link->queue.added == link->queue.done;
+
+    link->ticks = link->progress == link->progress_at_silence && !in_line ? link->ticks + 1 : 0;
     link->progress_at_silence = link->progress;
     if (link->ticks >= (uint32_t)SILENT_TICKS << link->silence_doublings)
         ferry_link_restart(link, link->generation + 1);

@@ -93,8 +93,22 @@ void ferry_budget_begin_turn(struct ferry_link *link)
 {
     link->queue.has_turn =
         ferry_list_linked(&link->queue.budget_node) && next_in_line(link->transport) == link;
-    if (link->queue.has_turn)
-        leave_line(link);
+    if (!link->queue.has_turn)
+        return;
+    leave_line(link);
+    link->transport->keepalive_had_turn = false;
+}
+
+bool ferry_budget_keepalive_turn(struct ferry_transport *transport)
+{
+    if (!transport->budget)
+        return false;
+    if (transport->keepalive_had_turn && next_in_line(transport)) {
+        transport->more = true; /* That link may take none. */
+        return false;
+    }
+    transport->keepalive_had_turn = true;
+    return true;
 }
 
 /* What it took may have put its job over its share, and so another first in line. */

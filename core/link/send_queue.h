@@ -10,6 +10,9 @@ bool ferry_budget_take(struct ferry_link *link, bool urgent);
 void ferry_budget_give(struct ferry_link *link, uint32_t count);
 void ferry_budget_begin_turn(struct ferry_link *link);
 void ferry_budget_end_turn(struct ferry_link *link);
+/* Keepalives alternate with the line, since those of many links could take all of a small budget.
+ */
+bool ferry_budget_keepalive_turn(struct ferry_transport *transport);
 
 /* Returns NULL if the send queue or the budget is full. The batch must have room. */
 struct ferry_wr *ferry_send_queue_add(struct ferry_link *link, enum ferry_wr_opcode opcode,

@@ -37,6 +37,7 @@ struct ferry_transport {
     uint32_t budget;               /* Work requests that the completion queue still has room for. */
     struct ferry_list budget_line; /* Of shares. */
     struct ferry_list keepalive_line; /* Of links. */
+    bool keepalive_had_turn;
     uint32_t receives_posted;
     uint32_t receives_reserved;
 

@@ -102,6 +102,19 @@ static void test_a_long_message_resends_only_what_was_lost(void **state)
     }
 }
 
+/* One round of keepalives takes longer than the time between two. */
+static void test_keepalives_leave_a_small_budget_to_the_work_of_many_links(void **state)
+{
+    (void)state;
+    LOAD(NULL, "cluster.hosts=100", "cluster.role=host", "workload.pattern=incast",
+         "workload.size=8", "workload.rounds=2", "proxy.send_budget=2", "proxy.keepalive=1ms",
+         "device.link_latency=20us", "proxy.connect_timeout=200ms", "proxy.pool_size=64KiB",
+         "proxy.segment_size=4KiB");
+    expect_pass(NULL);
+    assert_int_equal(result.ops.completed, 198);
+    assert_int_equal(counter("link_restarts"), 0);
+}
+
 static uint64_t last_completion_ns[2]; /* By job. */
 static uint64_t successes[2];
 static uint32_t faults;
@@ -231,6 +244,7 @@ int main(void)
         SIM_TEST(test_incast_fails_no_operation),
         SIM_TEST(test_crashes_fail_operations_and_nothing_else),
         SIM_TEST(test_a_long_message_resends_only_what_was_lost),
+        SIM_TEST(test_keepalives_leave_a_small_budget_to_the_work_of_many_links),
         SIM_TEST(test_a_rank_stopped_for_good_holds_up_only_its_own_connections),
         SIM_TEST(test_messages_end_when_a_stopped_sender_holds_the_only_receive),
         SIM_TEST(test_every_fault_strikes_and_is_survived),
