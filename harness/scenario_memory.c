@@ -16,7 +16,8 @@ enum {
     BYTES_PER_BUS_MESSAGE = 320,
     BYTES_PER_CORE = 32 << 10,
     BYTES_PER_EVENT = 48,
-    BYTES_PER_PACKET = 256, /* Besides its payload. */
+    BYTES_PER_PACKET = 256,      /* Besides its payload. */
+    BYTES_PER_PACKET_BLOCK = 32, /* That a core may ever have. */
     BYTES_PER_DATAGRAM = 4352,
 
     BYTES_PER_POOL = 48 << 10, /* Besides its bytes and its slices. */
@@ -123,6 +124,7 @@ struct extremes {
     uint64_t datagram_depth;
     uint64_t first_packets; /* That a core has before it needs more. */
     uint64_t packet_limit;
+    uint64_t packet_blocks;
     uint64_t message_depth;
     uint64_t history_depth;
     bool turns_messages_away;
@@ -170,6 +172,7 @@ static struct extremes find_extremes(const struct ferry_scenario *scenario)
         raise_to(&most.first_packets,
                  ferry_min32(config->packet_limit, datagrams + config->packet_block));
         raise_to(&most.packet_limit, config->packet_limit);
+        raise_to(&most.packet_blocks, config->packet_limit / config->packet_block + 1);
         raise_to(&most.message_depth, ferry_max32(config->message_depth, config->unexpected_limit));
         raise_to(&most.history_depth, ferry_power_of_two(config->history_depth));
         most.turns_messages_away |= config->unexpected_limit < config->message_depth;
@@ -274,6 +277,7 @@ static void add_cores(const struct extremes *most, const struct census *census,
     add(needs, PART_CORES,
         ferry_min64(datagrams, cores * (most->packet_limit - most->first_packets)) * packet +
             ferry_min64(datagrams, cores * most->datagram_depth) * BYTES_PER_DATAGRAM);
+    add_partly(needs, PART_CORES, cores * most->packet_blocks * BYTES_PER_PACKET_BLOCK, 0);
     if (most->has_messages)
         add(needs, PART_CORES,
             census->members * most->message_depth * BYTES_PER_MESSAGE_QUEUE_PLACE);

@@ -7,6 +7,7 @@
 enum {
     /* Three hash tables hold a link, its path and its queue pairs, and may be a quarter full. */
     BUCKETS_PER_LINK = 4 * 4,
+    FIRST_BUCKETS = 4 * 16, /* Of those, and of the table of jobs. */
 };
 
 static void add_state(struct ferry_needs *needs, uint64_t count, size_t size)
@@ -28,6 +29,7 @@ static void add_job(const struct ferry_core *core, struct ferry_needs *needs)
     const uint32_t slices = ferry_job_slice_count(core);
 
     add_state(needs, 1, sizeof(struct ferry_job));
+    add_state(needs, 1, FIRST_BUCKETS * sizeof(struct ferry_hash_node *));
     add_state(needs, FERRY_POOL_SIDES, slices * sizeof(struct ferry_slice));
     add_state(needs, FERRY_POOL_SIDES, slices * sizeof(struct ferry_link *));
     needs->allocates(needs, FERRY_POOL_SIDES, ferry_job_pool_bytes(core), FERRY_ALLOCATE_POOL);
@@ -45,8 +47,8 @@ static void add_channels(const struct ferry_core *core, const struct ferry_job_s
     add_state(needs, shape->ranks * peers, sizeof(struct ferry_greeting));
     add_state(needs, shape->ranks * ferry_min64(peers, FERRY_STORE_QUEUES),
               (core->config.queue_depth - 1) * record);
-    /* Its places among the rank's slots, and a target's among the requests. */
-    add_tables(needs, (uint64_t)shape->ranks * (initiator ? 1 : 2), peers);
+    /* A rank's slots have two places for each connection. A target is first among the requests. */
+    add_tables(needs, shape->ranks, initiator ? 2 * peers : peers);
 }
 
 /* Reserves them on a copy, until it is refused. */

@@ -28,3 +28,8 @@ fits hosts=256 ranks_per_host=4 pattern=incast
 fits hosts=2 ranks_per_host=24 role=host
 fits hosts=2 ranks_per_host=20 role=mixed op=send,read,atomic,message rounds=8 window=8 size=2K
 fits hosts=2 ranks_per_host=2 size=4M
+
+# A table that is hardly touched still takes address space.
+(ulimit -v 1000000 && refused 'would not fit in memory' run cluster.ini --set hosts=64 \
+    --set ranks_per_host=2 --set pattern=ring --set pool_size=64K --set segment_size=4K \
+    --set packet_block=1 --set packet_limit=1048576)
