@@ -44,8 +44,9 @@ struct ferry_violation {
     bool corruption; /* Its kind of finding: `corruption`, or else `completion`. */
     /* A failure, which is no finding if a fault touched `rank`, `peer` or what joins them. */
     bool fault_may_explain;
-    bool in_setup; /* What failed may have been setting up, so a lack of memory could do it. */
-    bool late;     /* It came too late, which the stop of any rank explains as well. */
+    bool in_setup;  /* What failed may have been setting up, so a lack of memory could do it. */
+    bool timed_out; /* It is a connect that ended so. */
+    bool late;      /* It came too late, which the stop of any rank explains as well. */
     uint32_t rank;
     uint32_t peer;       /* `rank` again if no other is concerned. */
     const char *checker; /* Static. */

@@ -115,6 +115,7 @@ static void close_actor(struct sim_actor *actor, struct ferry_leftovers *leftove
     actor->state = SIM_ACTOR_DOWN;
     actor->recovering = false;
     actor->abandoned = 0;
+    actor->process.short_of_qps_until_ns = 0;
     actor->client = NULL;
     actor->core = NULL;
     actor->world->running = actor;
@@ -181,6 +182,8 @@ static void run(struct sim_actor *actor)
         ferry_sim_inspect(actor);
     world->running = NULL;
     ferry_sim_pools_follow(actor);
+    if (actor->process.refusals != refusals)
+        world->progress.refused_ns = now_ns;
     sleep_until(actor, deadline_ns, actor->process.refusals != refusals);
     if (world->observer->event)
         ferry_sim_observe(actor, FERRY_SIM_RAN, FERRY_SIM_NO_OPERATION, "");
@@ -544,7 +547,7 @@ void ferry_sim_actor_finish(struct sim_actor *actor)
         left.work_requests -=
             ferry_min32(left.work_requests, ferry_workload_stranded(actor->workload));
     /* A message that a dead rank sent, and that nobody then asked for, is held until the close. */
-    if (!actor->id.proxy && world->progress.troubled)
+    if (!actor->id.proxy && world->progress.troubles)
         left.packets = 0;
     if (judged && ferry_judge_leftovers(&left, held)) {
         ferry_finding_report(&world->result->finding, FERRY_FINDING_LEAK, "leftovers",

@@ -11,7 +11,8 @@ enum {
     REFUSALS_IN_A_ROW = 8,
     CHUNK_BYTES_MIN = 400,
     TICKS_PER_TIMEOUT = 512,
-    STEPS_UNSEEN = 12, /* Polls and control messages in a row, which move no payload. */
+    TICKS_PER_RETRY = 17, /* One in each eight, so two may be nearly sixteen apart. */
+    STEPS_UNSEEN = 12,    /* Polls and control messages in a row, which move no payload. */
 };
 
 struct sim_broken_link {
@@ -76,6 +77,7 @@ void ferry_sim_times_init(struct sim_world *world)
     times->shortest_timeout_ns = FERRY_NEVER;
     times->credits = true;
     times->stalls_end = true;
+    times->timeouts_agree = true;
     for (uint32_t host = 0; host < scenario->cluster.hosts; host++) {
         const struct ferry_config *config = ferry_scenario_config(scenario, host);
         const struct ferry_device_model *device = ferry_scenario_device(scenario, host);
@@ -85,6 +87,7 @@ void ferry_sim_times_init(struct sim_world *world)
                         config->stall_timeout_ns ? config->stall_timeout_ns : FERRY_NEVER);
         times->credits &= config->credit_window != 0;
         times->stalls_end &= config->stall_timeout_ns != 0;
+        times->timeouts_agree &= !host || config->connect_timeout_ns == connect_ns;
         stall_ns = ferry_max64(stall_ns, config->stall_timeout_ns);
         if (config->stall_timeout_ns)
             shortest_stall_ns = ferry_min64(shortest_stall_ns, config->stall_timeout_ns);
@@ -99,18 +102,24 @@ void ferry_sim_times_init(struct sim_world *world)
         scenario->workload.late_by_ns + SLACK_NS / 4 + STEPS_UNSEEN * (poll_ns + hop_ns);
     times->harmless_stop_ns =
         shortest_stall_ns == FERRY_NEVER ? FERRY_NEVER : shortest_stall_ns / 4 * 3;
-    times->message_ns = longest_message(scenario) / CHUNK_BYTES_MIN *
-                        ferry_max64(connect_ns / TICKS_PER_TIMEOUT, FERRY_TICK_MIN_NS);
+
+    const uint64_t tick_ns = ferry_max64(connect_ns / TICKS_PER_TIMEOUT, FERRY_TICK_MIN_NS);
+
+    times->message_ns = longest_message(scenario) / CHUNK_BYTES_MIN * tick_ns;
+    times->retry_ns = TICKS_PER_RETRY * tick_ns + times->pause_ns;
     times->aftermath_ns = 2 * (stall_ns + connect_ns) + link_ns + times->pause_ns + SLACK_NS;
+}
+
+static void excuse_sleep(struct sim_progress *progress, uint64_t until_ns)
+{
+    progress->troubles++;
+    progress->excused_until_ns = ferry_max64(progress->excused_until_ns, until_ns);
+    progress->sleeper = NULL;
 }
 
 void ferry_sim_progress_trouble(struct sim_world *world, uint64_t until_ns)
 {
-    struct sim_progress *progress = &world->progress;
-
-    progress->troubled = true;
-    progress->fault_ns = ferry_max64(progress->fault_ns, until_ns);
-    progress->sleeper = NULL;
+    excuse_sleep(&world->progress, until_ns + world->times.aftermath_ns);
 }
 
 static uint64_t aftermath_of(const struct sim_world *world, uint64_t time_ns)
@@ -123,7 +132,6 @@ static void expect_rank_failures(struct sim_actor *actor, uint64_t until_ns, boo
     struct sim_world *world = actor->world;
     const uint32_t count = world->scenario->cluster.ranks_per_host;
 
-    ferry_sim_progress_trouble(world, until_ns == FERRY_NEVER ? sim_now(world) : until_ns);
     for (uint32_t i = 0; i < count; i++) {
         struct sim_actor *rank = &world->actors[actor->host * count + i];
         uint64_t *expected = setup ? &rank->setup_may_fail_until_ns : &rank->may_fail_until_ns;
@@ -135,12 +143,43 @@ static void expect_rank_failures(struct sim_actor *actor, uint64_t until_ns, boo
 
 void ferry_sim_expect_failures(struct sim_actor *actor, uint64_t until_ns)
 {
+    ferry_sim_progress_trouble(actor->world,
+                               until_ns == FERRY_NEVER ? sim_now(actor->world) : until_ns);
     expect_rank_failures(actor, until_ns, false);
 }
 
 void ferry_sim_expect_setup_failures(struct sim_actor *actor, uint64_t until_ns)
 {
+    ferry_sim_progress_trouble(actor->world, until_ns);
     expect_rank_failures(actor, until_ns, true);
+}
+
+/* A core tries again or refuses at once. A client that cannot even refuse leaves it to a timeout.
+ */
+void ferry_sim_expect_after_failed_call(struct sim_actor *actor, bool for_qp)
+{
+    struct sim_world *world = actor->world;
+    const struct ferry_core *core = ferry_sim_actor_core(actor);
+    const uint64_t now_ns = sim_now(world);
+
+    if (for_qp && !world->failed_qps++)
+        world->short_of_qps_ns = now_ns;
+    /* A link that restarts needs a new queue pair, and its connections wait for that. */
+    if (for_qp && core && ferry_core_counts(core)->counters[FERRY_COUNTER_link_restarts])
+        ferry_sim_expect_failures(actor, now_ns);
+    excuse_sleep(
+        &world->progress,
+        now_ns + (actor->id.proxy || for_qp ? world->times.retry_ns : world->times.aftermath_ns));
+    expect_rank_failures(actor, now_ns, true);
+}
+
+/* Where nothing else is amiss, a lack of queue pairs is a wait, and then an error that names it. */
+static bool shortage_rules_out(const struct sim_world *world,
+                               const struct ferry_violation *violation)
+{
+    return world->failed_qps == world->progress.troubles && world->times.timeouts_agree &&
+           (violation->timed_out ||
+            sim_now(world) - world->short_of_qps_ns < world->times.shortest_timeout_ns / 4);
 }
 
 void ferry_sim_expect_link_failures(struct sim_world *world, uint32_t rank, uint32_t peer)
@@ -173,6 +212,8 @@ bool ferry_sim_failure_expected(const struct sim_world *world,
     if (ferry_judge_loss_is_heavy(&world->scenario->faults) ||
         (violation->late && world->progress.stops_end_ns))
         return true;
+    if (shortage_rules_out(world, violation))
+        return false;
     /* A garbled request to connect may reach any rank, which cannot tell whose it is. */
     if (world->garbage && ranks[0] == ranks[1] && strcmp(violation->checker, "private data") == 0)
         return true;

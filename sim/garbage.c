@@ -24,6 +24,9 @@ enum {
     ENTRY_BYTE_FIELDS = 3, /* Kind, flags and status. */
     ENTRY_FIELDS = 6,      /* Words, from those up to the length. */
     COMMAND_HEAD = 8,      /* Type and handle; for a post, the operation, fence and flags. */
+    REPORT_HANDLE_AT = 2,
+    REPORT_BODY_AT = 6,
+    WELCOME_DEPTHS_AT = 54,
     GRACE_NS = 400000,
 };
 
@@ -37,6 +40,10 @@ static void make_hostile(struct sim_world *world, bool on_bus, uint32_t index)
     for (uint32_t i = 0; i < world->rank_count; i++) {
         struct sim_actor *rank = &world->actors[(first + i) % world->rank_count];
 
+        if (!on_bus && rank->role != FERRY_ROLE_HOST && ferry_random_below(&random, 6) == 0) {
+            sim_proxy_of(rank)->process.hostile |= FERRY_SIM_PART_ENDPOINT;
+            return;
+        }
         if (!on_bus) {
             (rank->role == FERRY_ROLE_FAR ? sim_proxy_of(rank) : rank)->process.hostile |=
                 FERRY_SIM_PART_ADAPTER;
@@ -55,6 +62,11 @@ void ferry_sim_garbage_init(struct sim_world *world)
         make_hostile(world, true, i);
     for (uint32_t i = 0; i < world->scenario->faults.garbage_peers; i++)
         make_hostile(world, false, i);
+    /* Else nearly all of it would hit the set-up, and end the run there. */
+    if (ferry_random_mix(world->machine.seed) >> 63) {
+        world->late_garbage = world->machine.odds.garbage;
+        world->machine.odds.garbage = 0;
+    }
 }
 
 static void kill_rank(struct ferry_sim_timer *timer)
@@ -245,6 +257,35 @@ static bool overstep(enum ferry_sim_action action, uint32_t number, uint8_t *byt
            audit_overstep(&reader, &random, bytes);
 }
 
+/* A rank has to believe its proxy, so a report is spoilt only in ways that it can tell. It must
+ * then leave: to go on would be to wait for ever for what the report said. */
+static uint32_t spoil_report(struct ferry_random *random, uint8_t *bytes, uint32_t length)
+{
+    const uint32_t unheard_of = UINT32_C(1) << (20 + ferry_random_below(random, 4));
+    struct audit_report report;
+    struct audit_reader reader;
+
+    audit_read_report(&reader, bytes, length, &report);
+    switch (ferry_random_below(random, 4)) {
+    case 0:
+        return 1 + ferry_random_below(random, length - 1);
+    case 1:
+        audit_overstep(&reader, random, bytes);
+        return length;
+    default:
+        if (report.type == FERRY_REPORT_REQUEST)
+            return length - 1;
+        if (report.type == FERRY_REPORT_WELCOME)
+            ferry_store32(bytes + WELCOME_DEPTHS_AT + 4 * ferry_random_below(random, 2),
+                          unheard_of * 2);
+        else if (report.type == FERRY_REPORT_DONE && ferry_random_below(random, 4))
+            ferry_store32(bytes + REPORT_BODY_AT + 4 * ferry_random_below(random, 2), unheard_of);
+        else
+            ferry_store32(bytes + REPORT_HANDLE_AT, report.handle ^ unheard_of >> 6);
+        return length;
+    }
+}
+
 static uint32_t damage_datagram(struct ferry_random *random, uint8_t *bytes, uint32_t length)
 {
     const uint8_t flip = (uint8_t)(1 + ferry_random_below(random, UINT8_MAX));
@@ -268,6 +309,11 @@ uint32_t ferry_sim_garble(struct ferry_sim_process *process, enum ferry_sim_acti
     struct ferry_random random = {number};
     const uint32_t choice = ferry_random_below(&random, 8);
 
+    if (action == FERRY_SIM_DO_EVENT) {
+        ferry_sim_journal(actor->world, "fault: a report to %s is garbled", process->name);
+        ferry_sim_expect_failures(actor, ferry_max64(sim_now(actor->world), actor->resume_ns));
+        return spoil_report(&random, bytes, length);
+    }
     if (action == FERRY_SIM_DO_DATAGRAM && (number % 2 == 0 || length <= AFTER_SENDER)) {
         ferry_sim_progress_trouble(actor->world, sim_now(actor->world));
         return overstep(action, number, bytes, length) ? length

@@ -1,6 +1,11 @@
 #include <errno.h>
 
 #include "sim/world.h"
+#include "util/bytes.h"
+
+enum {
+    SMALL_BLOCK_MAX = 1024
+};
 
 static struct sim_actor *actor_of(struct ferry_allocator *allocator)
 {
@@ -73,7 +78,9 @@ static void *actor_allocate(struct ferry_allocator *allocator, size_t size,
         return NULL;
     memory = take(world, world->machine.arena, size, kind);
     actor->heap_blocks++;
+    actor->small_blocks += size <= SMALL_BLOCK_MAX;
     actor->heap_bytes += size;
+    actor->heap_peak = ferry_max64(actor->heap_peak, actor->heap_bytes);
     if (kind == FERRY_ALLOCATE_POOL)
         add_pool(actor, memory, size);
     return memory;
@@ -104,6 +111,7 @@ static void actor_release(struct ferry_allocator *allocator, void *memory, size_
                        "%zu bytes were freed by %s that %s.", size, actor->process.name,
                        faults[verdict]);
     actor->heap_blocks--;
+    actor->small_blocks -= size <= SMALL_BLOCK_MAX;
     actor->heap_bytes -= size;
     if (pool) {
         ferry_list_remove(&pool->link);

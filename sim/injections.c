@@ -113,6 +113,7 @@ static void lose_device(struct sim_actor *actor)
 
     announce(actor, "loses its adapter");
     ferry_sim_expect_failures(actor, sim_now(world) + OPERATOR_NS);
+    world->lost_device = true;
     ferry_sim_adapter_lose(actor->adapter);
     if (!ferry_sim_timer_pending(&actor->mark_failed)) {
         actor->mark_failed.fire = operator_arrives;

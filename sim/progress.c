@@ -68,9 +68,10 @@ bool ferry_sim_progress_alarm(struct sim_actor *actor)
         now_ns > progress->stops_end_ns &&
         now_ns - progress->stops_end_ns > 3 * world->times.aftermath_ns)
         return true;
-    if (!progress->sleeper && !world->ranks_done && quiet_ns > world->times.pause_ns &&
+    if (!progress->sleeper && !world->ranks_done &&
+        now_ns - ferry_max64(progress->last_ns, progress->refused_ns) > world->times.pause_ns &&
         world->machine.scheduler.pending == progress->alarms &&
-        (!progress->troubled || now_ns > progress->fault_ns + world->times.aftermath_ns)) {
+        now_ns > progress->excused_until_ns) {
         progress->sleeper = actor;
         progress->datagrams_at_sleep = world->machine.datagrams;
         if (++progress->sleeps <= SLEEPS_EXPLAINED_MAX)
@@ -99,7 +100,7 @@ static __attribute__((noinline)) void judge_sleep(struct sim_world *world)
 
     progress->sleeper = NULL;
     if (world->machine.datagrams != progress->datagrams_at_sleep &&
-        (progress->troubled || ferry_sim_calls_were_refused(world)))
+        (progress->troubles || ferry_sim_calls_were_refused(world)))
         return;
     if (progress->sleeps > SLEEPS_EXPLAINED_MAX)
         ferry_sim_explain(world, &everyone);

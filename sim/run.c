@@ -101,6 +101,10 @@ static void set_odds(struct sim_world *world)
     odds->damage = faults->packet_corrupt;
     odds->allocation_failure = faults->allocation_fail;
     odds->device_failure = faults->registration_fail;
+    /* Other failures would explain whatever a shortage of those did. */
+    odds->only_qps_fail = ferry_random_mix(world->machine.seed) % 3 == 0;
+    odds->longest_shortage_ns =
+        (uint32_t)ferry_min64(3 * world->times.shortest_timeout_ns, INT32_MAX);
     if (policy == FERRY_POLICY_STARVED)
         starve(world);
     ferry_sim_garbage_init(world);
@@ -184,12 +188,14 @@ static void wind_down(struct sim_world *world)
             ferry_sim_actor_finish(&world->actors[rank]);
     }
 
-    const bool at_rest = settle(world) && world->audited && !world->progress.troubled &&
+    const bool at_rest = settle(world) && world->audited && !world->progress.troubles &&
                          !ferry_sim_calls_were_refused(world);
 
     for (uint32_t i = 0; at_rest && i < world->actor_count; i++) {
         if (world->actors[i].audit)
             ferry_sim_audit_at_rest(&world->actors[i]);
+        else if (world->actors[i].client)
+            ferry_sim_audit_client_at_rest(&world->actors[i]);
     }
     for (uint32_t rank = 0; rank < world->rank_count; rank++)
         ferry_sim_actor_finish(&world->actors[rank]);

@@ -32,7 +32,7 @@
  *   head_first   The bytes before this offset move at once, the rest at the end
  *   tail_first   The bytes from this offset move at once, the rest at the end
  *   refused      How many times the call says "try again"
- *   failed       1: the call fails
+ *   failed       1: the call fails. More, for a queue pair: so do all within that many ns
  *   lost         1: the datagram is lost
  *   doubled      Nanoseconds after which a copy of the datagram arrives
  *   replayed     How many more datagrams go to its address before a copy of it does

@@ -93,7 +93,9 @@ static void call_failed(struct sim_actor *actor, const char *call)
 
     ferry_sim_journal(world, "fault: a call to %s fails in %s", call, actor->process.name);
     ferry_sim_observe(actor, FERRY_SIM_FAULT, FERRY_SIM_NO_OPERATION, "a call fails");
-    ferry_sim_expect_setup_failures(actor, sim_now(world));
+    world->failed_allocation |= strcmp(call, ferry_sim_action_word(FERRY_SIM_DO_ALLOCATE)) == 0;
+    ferry_sim_expect_after_failed_call(actor,
+                                       strcmp(call, ferry_sim_action_word(FERRY_SIM_DO_QP)) == 0);
     if (++world->failed_calls == FAILED_CALLS_MIN + 2 * world->rank_count) {
         world->machine.odds.allocation_failure = 0;
         world->machine.odds.device_failure = 0;
@@ -152,7 +154,7 @@ static bool incident(struct ferry_sim_machine *machine,
     switch (report->incident) {
     case FERRY_SIM_CALL_FAILED:
         call_failed(actor, report->call);
-        break;
+        return true;
     case FERRY_SIM_QP_FAILING:
         ferry_sim_pools_each(actor, ferry_overlap_forgive);
         return true;
@@ -249,6 +251,8 @@ static void observe_workload(struct ferry_team_owner *owner, enum ferry_workload
         if (operation->op != FERRY_OP_MESSAGE_SEND)
             world->posts[world->post_count++ & world->post_mask] = post;
     } else if (event == FERRY_WORKLOAD_COMPLETED) {
+        if (!world->last_completion_ns)
+            world->machine.odds.garbage |= world->late_garbage;
         world->last_completion_ns = sim_now(world);
     }
     if (world->injections_waiting || world->observer->event)

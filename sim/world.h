@@ -105,7 +105,9 @@ struct sim_actor {
 
     struct ferry_allocator allocator;
     uint64_t heap_bytes;
+    uint64_t heap_peak;
     uint32_t heap_blocks;
+    uint32_t small_blocks; /* Of those: such as one connection or region has. */
     struct ferry_list pools;
     uint64_t abandoned; /* Its core's count of such segments, after its last run. */
 
@@ -132,6 +134,8 @@ struct sim_times {
     uint64_t aftermath_ns;     /* Within which all that a fault breaks must have failed. */
     uint64_t pause_ns;         /* The longest that a sound run waits for a timer. */
     uint64_t message_ns;       /* That one may take, when each of its chunks waits for a timer. */
+    uint64_t retry_ns;         /* Within which a core repeats a call that failed. */
+    bool timeouts_agree;       /* Every host has the same connect_timeout. */
     bool stalls_end;           /* Every core has a stall timeout. */
     bool credits;              /* Every core has them on. */
 };
@@ -141,9 +145,10 @@ struct sim_progress {
     uint64_t payloads;
     uint64_t payloads_at_event; /* When a rank last saw something happen. */
     uint64_t payloads_max;      /* Between two such times. */
-    uint64_t fault_ns;          /* When the latest fault struck, or will end. */
+    uint64_t refused_ns;        /* When a device last told a core to try again. */
+    uint64_t excused_until_ns;  /* A fault may leave only timers to mend things until then. */
     uint64_t stops_end_ns;      /* When the last stopped rank goes on. */
-    bool troubled;              /* There has been one. */
+    uint64_t troubles;          /* Faults and mishaps so far. */
     uint32_t alarms;            /* Timers set that are actors' alarms. */
     uint64_t alarms_fired;
     /* All was quiet, with work left and no fault to wait out, until a timer ran out. */
@@ -209,7 +214,12 @@ struct sim_world {
     uint32_t injections_waiting;
     struct sim_broken_link *broken_links;
     uint32_t failed_calls;
-    bool garbage; /* Some actor is tainted. */
+    bool failed_allocation; /* One of them was for memory. */
+    bool lost_device;
+    uint32_t failed_qps;      /* The failed calls that make a queue pair, */
+    uint64_t short_of_qps_ns; /* and when the first did. */
+    uint32_t late_garbage;    /* Its odds from the first completion on, if there is none before. */
+    bool garbage;             /* Some actor is tainted. */
 
     uint32_t journal_count;
     char journal[SIM_JOURNAL_LINES][SIM_JOURNAL_WIDTH];
@@ -364,6 +374,7 @@ void ferry_sim_progress_trouble(struct sim_world *world, uint64_t until_ns);
 /* Of every rank that the actor serves, until the aftermath of `until_ns`. */
 void ferry_sim_expect_failures(struct sim_actor *actor, uint64_t until_ns);
 void ferry_sim_expect_setup_failures(struct sim_actor *actor, uint64_t until_ns);
+void ferry_sim_expect_after_failed_call(struct sim_actor *actor, bool for_qp);
 void ferry_sim_expect_link_failures(struct sim_world *world, uint32_t rank, uint32_t peer);
 bool ferry_sim_failure_expected(const struct sim_world *world,
                                 const struct ferry_violation *violation);

@@ -102,6 +102,8 @@ struct ferry_link_view {
     uint32_t channels;
     uint32_t work_requests;
     uint32_t reads_pending;
+    uint32_t answers_awaited;
+    uint32_t answers_shared; /* Places for answers that are taken, here or at the peer. */
     struct ferry_rings_view initiating;
     struct ferry_rings_view answering;
 };

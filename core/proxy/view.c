@@ -123,6 +123,15 @@ static struct ferry_rings_view describe_rings(const struct ferry_rings *rings)
     };
 }
 
+static uint32_t count_shared_answers(const struct ferry_mux *mux)
+{
+    uint32_t count = mux->started ? mux->link.rings->depth : 0;
+
+    for (const struct ferry_queued_op *answer = mux->free_answers; answer; answer = answer->next)
+        count--;
+    return count + mux->shared_answers;
+}
+
 static struct ferry_link_view describe_link(const struct ferry_mux *mux)
 {
     static const char *const states[] = {"connecting", "joining", "open",  "draining", "paused",
@@ -150,6 +159,8 @@ static struct ferry_link_view describe_link(const struct ferry_mux *mux)
         .channels = link->users,
         .work_requests = link->queue.budget,
         .reads_pending = ferry_link_reads_pending(link),
+        .answers_awaited = mux->answers_awaited,
+        .answers_shared = count_shared_answers(mux),
         .initiating = describe_rings(&link->rings[FERRY_INITIATING]),
         .answering = describe_rings(&link->rings[FERRY_ANSWERING]),
     };

@@ -183,7 +183,10 @@ void workload_exchange_disconnected(struct ferry_workload *workload, struct exch
         workload_report(workload, VERDICT_LATE_SHORTAGE, "late shortage", exchange, NULL,
                         "it was announced as made, and then ended for want of resources");
     else if (!exchange->finished)
-        workload_report(workload, exchange->connected ? VERDICT_FAILURE : VERDICT_SETUP_FAILURE,
+        workload_report(workload,
+                        exchange->connected         ? VERDICT_FAILURE
+                        : status == FERRY_TIMED_OUT ? VERDICT_SETUP_TIMEOUT
+                                                    : VERDICT_SETUP_FAILURE,
                         "failed connection", exchange, NULL, "it ended as %s %s",
                         workload_status_name(status),
                         exchange->connected ? "with work left to do" : "before it was made");

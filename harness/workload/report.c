@@ -78,7 +78,8 @@ void workload_report(struct ferry_workload *workload, enum verdict verdict, cons
         return;
     violation.corruption = verdict == VERDICT_CORRUPTION;
     violation.fault_may_explain = fault_may_explain;
-    violation.in_setup = verdict == VERDICT_SETUP_FAILURE ||
+    violation.timed_out = verdict == VERDICT_SETUP_TIMEOUT;
+    violation.in_setup = verdict >= VERDICT_SETUP_FAILURE ||
                          (verdict != VERDICT_LATE_SHORTAGE && !is_established(exchange));
     violation.late = false;
     violation.rank = workload->rank;

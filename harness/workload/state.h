@@ -483,6 +483,7 @@ enum verdict {
     VERDICT_FAILURE,       /* A fault may explain it; */
     VERDICT_LATE_SHORTAGE, /* but not by a fault of set-up; */
     VERDICT_SETUP_FAILURE, /* reported once for a connection, and never for one that must fail. */
+    VERDICT_SETUP_TIMEOUT,
 };
 
 void workload_report(struct ferry_workload *workload, enum verdict verdict, const char *checker,

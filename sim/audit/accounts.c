@@ -93,9 +93,12 @@ static void check_bus_counters(const struct sim_audit *audit)
     /* An answer for which there is no room is left out. */
     if (!audit->datagrams_filled && !counts->counters[COUNTER(packet_waits)] &&
         !counts->marks[MARK(device_lost)] && !audit->actor->process.refusals &&
-        !audit->world->failed_calls && !audit->world->garbage)
+        !audit->world->failed_calls && !audit->world->garbage) {
         audit_expect(audit, "datagram", "answers that a rank is gone", audit->gone_sent,
                      audit->gone_due, UINT32_MAX);
+        audit_expect(audit, "datagram", "answers that a message is gone", audit->cancels_sent,
+                     audit->cancels_due, UINT32_MAX);
+    }
     expect_seen(audit, COUNTER(messages_sent), audit->message_commands[0]);
     expect_seen(audit, COUNTER(messages_received), audit->message_commands[1]);
     audit_equal(audit, "counter", "rank_not_reading", counts->marks[MARK(rank_not_reading)],
@@ -110,7 +113,7 @@ static void check_bus_counters(const struct sim_audit *audit)
                 counts->marks[MARK(rank_refused)]);
     audit_equal(audit, "notice", "notices of refused regions", notices[FERRY_NOTICE_REGION_REFUSED],
                 counts->marks[MARK(region_refused)]);
-    if (!audit->world->progress.troubled)
+    if (!audit->world->progress.troubles)
         audit_equal(audit, "notice", "notices of lost ranks", notices[FERRY_NOTICE_RANK_LOST], 0);
     audit_equal(audit, "counter", "the activity", ferry_core_activity(audit->actor->core),
                 audit->events);
@@ -154,7 +157,7 @@ void audit_counters(const struct sim_audit *audit)
     for (size_t i = 0; i < FERRY_COUNT_OF(twins); i++)
         audit_equal(audit, "counter", ferry_mark_names[twins[i].mark], counts->marks[twins[i].mark],
                     counts->counters[twins[i].counter]);
-    if (!audit->world->progress.troubled) {
+    if (!audit->world->progress.troubles) {
         expect_counter(audit, COUNTER(short_of_device), 0, 0);
         expect_counter(audit, COUNTER(short_of_memory), 0, 0);
         expect_counter(audit, COUNTER(links_failed), 0, 0);

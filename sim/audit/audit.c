@@ -8,6 +8,7 @@ enum {
     OPERATIONS_MAX = 8192,
     FIRST_LOOK = 4, /* Runs before the view is first checked. The gaps then grow. */
     TABLES = 5,     /* That a core allocates at their first use, and keeps. */
+    CLIENT_TABLES = 4,
     BLOCKS_PER_PACKET_BLOCK = 2,
 };
 
@@ -92,6 +93,8 @@ static uint32_t blocks_besides_packets(const struct sim_audit *audit)
 void ferry_sim_audit_opened(struct sim_actor *actor)
 {
     actor->audit->blocks_at_open = blocks_besides_packets(actor->audit);
+    if (actor->id.proxy)
+        audit_ask_needs(actor->audit);
 }
 
 void ferry_sim_audit_ran(struct sim_actor *actor)
@@ -125,7 +128,21 @@ void ferry_sim_audit_at_rest(struct sim_actor *actor)
                    "has nothing in flight, yet no completion has freed %u work requests",
                    audit->outstanding);
     audit->at_rest = true;
+    audit_needs_at_rest(audit);
     audit_view(audit, true);
+}
+
+void ferry_sim_audit_client_at_rest(struct sim_actor *rank)
+{
+    const struct sim_blame nobody = {NULL, false, {0, 0}, false};
+
+    /* A connection outlives its last event by one poll. */
+    ferry_client_keep_ended(rank->client, false);
+    ferry_client_poll(rank->client, sim_now(rank->world), NULL, 0);
+    if (rank->small_blocks > CLIENT_TABLES)
+        ferry_sim_find(rank->world, &nobody, FERRY_FINDING_LEAK, "heap",
+                       "With no connection or region left, %s holds %u small blocks of heap.",
+                       rank->process.name, rank->small_blocks);
 }
 
 void ferry_sim_audit_idle(struct sim_actor *actor)

@@ -24,6 +24,9 @@ void ferry_sim_audit_idle(struct sim_actor *actor);
 /* Before its core closes, in any state. */
 void ferry_sim_audit_close(struct sim_actor *actor);
 
+/* At rest, for a rank with no core and so no books. */
+void ferry_sim_audit_client_at_rest(struct sim_actor *rank);
+
 /* What a core is told of its host and a rank of its job, or NULL. */
 const char *ferry_sim_audit_host_name(const struct sim_world *world, uint32_t host);
 const char *ferry_sim_audit_job_name(const struct sim_world *world, uint32_t rank);

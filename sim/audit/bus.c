@@ -227,6 +227,20 @@ static void close_window(const struct sim_audit *audit, struct audit_rank *rank,
     *window = rank->windows.items[--rank->windows.count];
 }
 
+/* Here memory and the adapter's objects run out only where a call was made to fail. */
+static void judge_shortage(const struct sim_audit *audit, uint32_t status, uint32_t resource)
+{
+    const struct sim_world *world = audit->world;
+
+    if (status != FERRY_NO_RESOURCES || world->garbage)
+        return;
+    if ((resource == FERRY_RESOURCE_MEMORY && !world->failed_allocation) ||
+        (resource == FERRY_RESOURCE_DEVICE && !world->failed_calls && !world->lost_device))
+        audit_find(audit, FERRY_FINDING_COMPLETION, "wrong shortage",
+                   "says that it ran out of %s, and no such call has failed",
+                   resource == FERRY_RESOURCE_MEMORY ? "memory" : "its adapter's objects");
+}
+
 static void take_report(struct sim_audit *audit, struct audit_rank *rank,
                         const struct audit_report *report)
 {
@@ -268,6 +282,7 @@ static void take_report(struct sim_audit *audit, struct audit_rank *rank,
         break;
     case FERRY_REPORT_CLOSED:
         audit->closed_channels += slot && slot->opened && !audit->world->garbage;
+        judge_shortage(audit, report->status, report->resource);
         close_slot(rank, report);
         break;
     case FERRY_REPORT_MESSAGE_SENT:
@@ -456,7 +471,7 @@ static void judge_peer(const struct sim_audit *audit, const struct ferry_notice 
         audit_equal(audit, "notice", "a cause for a link's failure", notice->cause[0] != '\0',
                     true);
     /* A core whose rank has gone gives its label as 0. */
-    if (!notice->has_peer_label || (!notice->peer_label && world->progress.troubled))
+    if (!notice->has_peer_label || (!notice->peer_label && world->progress.troubles))
         return;
     audit_expect(audit, "notice", "a peer's label", notice->peer_label, 0, world->rank_count - 1);
 
@@ -488,6 +503,7 @@ static void notice(struct ferry_observer *observer, const struct ferry_notice *n
                     notice->label | notice->process | notice->node, 0);
     if (notice->kind == FERRY_NOTICE_WRONG_VERSION)
         judge_other_version(audit, notice);
+    judge_shortage(audit, notice->status, notice->resource);
     judge_peer(audit, notice);
 }
 

@@ -335,7 +335,7 @@ static void judge_params(const struct sim_audit *audit, const struct audit_datag
     /* The first link has its whole window, if that is no more than 1/64 of the receives. */
     audit_expect(audit, "link terms", "credit_window", params->credit_window,
                  audit->qps_made == 1 && datagram->type == FERRY_DATAGRAM_REQUEST &&
-                         !audit->refused && !audit->world->progress.troubled && !datagram->to_link
+                         !audit->refused && !audit->world->progress.troubles && !datagram->to_link
                      ? ferry_min32(window, audit->queues.receives / 4 / 64)
                      : 1,
                  window);
@@ -396,6 +396,7 @@ static int datagram_send(struct ferry_fabric *fabric, const struct ferry_route *
     AUDIT_COUNT(audit, datagrams_sent, 1);
     *AUDIT_PUSH(audit, audit->datagrams) = memory != NULL;
     audit->packets_out += memory != NULL;
+    audit->cancels_sent += datagram.type == FERRY_DATAGRAM_CANCEL;
     audit->gone_sent += datagram.type == FERRY_DATAGRAM_GONE;
     audit->datagrams_filled |=
         audit->datagrams.count - audit->datagrams_heard >= audit->queues.datagram_depth;
@@ -447,6 +448,20 @@ static bool is_for_nobody(const struct sim_audit *audit, const struct audit_data
            datagram->type != FERRY_DATAGRAM_GONE;
 }
 
+static bool has_nothing_to_send(const struct sim_audit *audit, uint32_t handle)
+{
+    FERRY_LIST_EACH(node, &audit->ranks) {
+        const struct audit_rank *rank = audit_rank_of(node);
+        uint32_t sends = 0;
+
+        for (uint32_t i = 0; i < rank->messages.count; i++)
+            sends += rank->messages.items[i] % 2 == 0;
+        if (rank->endpoint->owner == handle)
+            return rank->welcomed && !sends;
+    }
+    return false;
+}
+
 static void take_datagram(struct sim_audit *audit, const uint8_t *bytes, uint32_t length)
 {
     struct audit_datagram datagram;
@@ -466,6 +481,9 @@ static void take_datagram(struct sim_audit *audit, const uint8_t *bytes, uint32_
     } else if (is_for_nobody(audit, &datagram)) {
         AUDIT_COUNT(audit, datagrams_stale, !audit->world->garbage && audit->world->plan.jobs == 1);
         audit->gone_due += audit->world->plan.jobs == 1;
+    } else if (datagram.type == FERRY_DATAGRAM_GO) {
+        audit->cancels_due += audit->world->plan.jobs == 1 && audit->actor->starts == 1 &&
+                              has_nothing_to_send(audit, (uint32_t)(datagram.to >> 32));
     } else if (datagram.type <= FERRY_DATAGRAM_REPLY) {
         struct audit_offer *offer = AUDIT_PUSH(audit, audit->offers);
 

@@ -190,9 +190,12 @@ bool audit_read_report(struct audit_reader *reader, const uint8_t *bytes, uint32
                        struct audit_report *report)
 {
     static const uint8_t bodies[] = {
-        [FERRY_REPORT_REGISTERED] = 32,       [FERRY_REPORT_DONE] = 8,
-        [FERRY_REPORT_IMMEDIATE] = 8,         [FERRY_REPORT_RECEIVED] = 8,
-        [FERRY_REPORT_CLOSED] = 12,           [FERRY_REPORT_MESSAGE_SENT] = 8,
+        [FERRY_REPORT_REGISTERED] = 32,
+        [FERRY_REPORT_DONE] = 8,
+        [FERRY_REPORT_IMMEDIATE] = 8,
+        [FERRY_REPORT_RECEIVED] = 8,
+        [FERRY_REPORT_CLOSED] = 4,
+        [FERRY_REPORT_MESSAGE_SENT] = 8,
         [FERRY_REPORT_MESSAGE_RECEIVED] = 52,
     };
 
@@ -213,6 +216,9 @@ bool audit_read_report(struct audit_reader *reader, const uint8_t *bytes, uint32
     } else if (report->type == FERRY_REPORT_DONE) {
         take(reader, 4);
         report->finished = number(reader, 4);
+    } else if (report->type == FERRY_REPORT_CLOSED) {
+        take(reader, 4);
+        report->resource = number(reader, 4);
     }
     take(reader, bodies[report->type]);
     if (report->type == FERRY_REPORT_REQUEST || report->type == FERRY_REPORT_OPENED ||
@@ -347,7 +353,8 @@ bool audit_read_entry(struct audit_reader *reader, const uint8_t *bytes, struct 
                             : data  ? entry->total - entry->position
                                     : 0);
     limited(reader, 4, 0, kind == FERRY_ENTRY_CLOSE ? RESOURCE_MAX : UINT32_MAX);
-    take(reader, 32);
+    take(reader, 28);
+    entry->check = number(reader, 4);
     entry->channel = number(reader, 4);
     return end(reader) && (!entry->placed || kind == FERRY_ENTRY_WRITE);
 }

@@ -58,7 +58,8 @@ struct audit_report {
     uint32_t status;
     uint32_t handle;
     uint32_t finished;
-    uint32_t rank; /* WELCOME, as are the next three. */
+    uint32_t resource; /* CLOSED. */
+    uint32_t rank;     /* WELCOME, as are the next three. */
     uint32_t inline_size;
     uint32_t queue_depth;
     uint32_t message_depth;
@@ -102,6 +103,7 @@ struct audit_entry {
     uint32_t total;
     uint32_t position;
     uint32_t length;
+    uint32_t check;
     uint32_t channel;
     bool placed;
 };

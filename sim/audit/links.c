@@ -227,6 +227,7 @@ static void send_entries(struct sim_audit *audit, struct audit_qp *qp, const str
         if (at + ENTRY_BYTES > wr->length || !audit_read_entry(&reader, wr->buffer + at, &entry))
             audit_find(audit, FERRY_FINDING_MISUSE, "ring entry", "sent a malformed ring entry");
         judge_entry(audit, qp, &entry);
+        audit_entry_sent(audit, rings, &entry);
         if (!audit_follows(qp) || audit->world->garbage)
             continue;
         audit_equal(audit, "ring entry", "an entry's sequence", entry.sequence,
@@ -254,6 +255,7 @@ static void judge_returned(const struct sim_audit *audit, const struct audit_qp 
             (entry.kind < FERRY_ENTRY_CONNECT && entry.length > most))
             audit_find(audit, FERRY_FINDING_MISUSE, "bad entry taken",
                        "consumed a malformed ring entry of kind %u, and kept the link", entry.kind);
+        audit_entry_consumed(audit, &qp->rings[side], side, &entry);
     }
 }
 

@@ -3,13 +3,16 @@
  *   audit.c     opens them, and says when each part is checked
  *   fabric.c    work requests, datagrams and the device's objects
  *   links.c     rings, credits, turns and timers, from the immediates and entries that cross
+ *   entries.c   whether what it consumes was called for by what it has sent
  *   bus.c       commands and reports, and the notices that go with them
  *   accounts.c  counters and history
+ *   needs.c     what it says that a job will take
  *   view.c      the read-only view
  *   report.c    what they share */
 #ifndef FERRY_SIM_AUDIT_STATE_H
 #define FERRY_SIM_AUDIT_STATE_H
 
+#include "core/api/needs.h"
 #include "core/api/view.h"
 #include "os/memory.h"
 #include "sim/audit/audit.h"
@@ -79,6 +82,7 @@ struct audit_rings {
     uint32_t shared_since; /* The count of segments when the second opened. */
     AUDIT_ARRAY(struct audit_channel) channels;
     AUDIT_ARRAY(struct audit_segment) segments;
+    AUDIT_ARRAY(struct audit_entry) said; /* What it has sent that bears on what may come. */
 };
 
 struct audit_offer {
@@ -241,6 +245,8 @@ struct sim_audit {
     struct audit_peaks peaks;
     uint32_t gone_due; /* Answers to datagrams for a rank that is not here. */
     uint32_t gone_sent;
+    uint32_t cancels_due; /* Answers to a GO for a rank that has no message to send. */
+    uint32_t cancels_sent;
     uint32_t receives;
     uint32_t datagram_receives;
     uint32_t packet_count;
@@ -255,6 +261,9 @@ struct sim_audit {
     AUDIT_ARRAY(struct audit_offer) offers;
     AUDIT_ARRAY(struct audit_bytes) other_versions;
     uint32_t other_versions_told;
+
+    struct ferry_needs needs;
+    uint64_t heap_needed; /* With what it had at its start; 0 if the job has another shape. */
 
     uint64_t pool_news; /* Changes when the lines for the pools may have. */
     AUDIT_ARRAY(struct audit_waiter) waiters;
@@ -319,6 +328,12 @@ void audit_link_close(struct sim_audit *audit, struct audit_qp *qp, enum ferry_s
 void audit_link_ran(const struct sim_audit *audit, const struct audit_qp *qp);
 void audit_link_at_rest(const struct sim_audit *audit, const struct audit_qp *qp);
 
+/* entries.c. `side` is that of this end's channels. */
+void audit_entry_sent(struct sim_audit *audit, struct audit_rings *rings,
+                      const struct audit_entry *entry);
+void audit_entry_consumed(const struct sim_audit *audit, const struct audit_rings *rings,
+                          uint32_t side, const struct audit_entry *entry);
+
 /* fabric.c */
 void audit_fabric_open(struct sim_audit *audit, struct ferry_fabric *fabric);
 
@@ -330,6 +345,11 @@ void audit_counters(const struct sim_audit *audit);
 void audit_waits(const struct sim_audit *audit);
 void audit_history(const struct sim_audit *audit);
 void audit_pool_lines(struct sim_audit *audit);
+
+/* needs.c */
+/* Of a proxy that has just opened. */
+void audit_ask_needs(struct sim_audit *audit);
+void audit_needs_at_rest(const struct sim_audit *audit);
 
 /* view.c */
 void audit_view(const struct sim_audit *audit, bool at_rest);

@@ -188,6 +188,10 @@ static void see_link(struct ferry_visitor *visitor, const struct ferry_link_view
     if (look->at_rest && link->channels)
         audit_find(audit, FERRY_FINDING_LEAK, "leftovers",
                    "has no connection left, yet a link has %u channels", link->channels);
+    if (!link->channels && (link->answers_awaited || link->answers_shared))
+        audit_find(audit, FERRY_FINDING_LEAK, "leftovers",
+                   "has a link with no channel that awaits %u answers and holds room for %u",
+                   link->answers_awaited, link->answers_shared);
     FERRY_LIST_EACH(node, &audit->qps) {
         if (link->queue_pairs && audit_qp_of(node)->qp->number == link->qp_number)
             qp = audit_qp_of(node);
@@ -235,7 +239,7 @@ static void see_route(const struct look *look, const struct ferry_channel_view *
 {
     const struct sim_world *world = look->audit->world;
 
-    if (!view->peer_label && world->progress.troubled)
+    if (!view->peer_label && world->progress.troubles)
         return; /* A core whose rank has gone gives its label as 0. */
     audit_expect(look->audit, "view", "a peer's label", view->peer_label, 0, world->rank_count - 1);
 

@@ -69,8 +69,8 @@ static __attribute__((noinline)) void decide_message(struct sim_endpoint *endpoi
 
     ferry_sim_decide(&endpoint->entity, &subject, due_ns, &decision);
     message->due_ns = due_ns + decision.late;
-    if (decision.garbled && watcher->garble && subject.action == FERRY_SIM_DO_COMMAND)
-        message->length = watcher->garble(bus->process, subject.action, decision.garbled,
+    if (decision.garbled && watcher->garble)
+        message->length = watcher->garble(endpoint->connector, subject.action, decision.garbled,
                                           message->bytes, message->length, NULL);
 }
 

@@ -141,6 +141,7 @@ static __attribute__((noinline)) void draw_faults(const struct ferry_sim_odds *o
         decision->refused = refusals(odds, entity);
         break;
     case FERRY_SIM_DO_COMMAND:
+    case FERRY_SIM_DO_EVENT:
         if (entity->hostile)
             decision->garbled = garbage(odds, entity);
         break;
@@ -158,8 +159,10 @@ static __attribute__((noinline)) void draw_call(const struct ferry_sim_odds *odd
         decision->refused = refusals(odds, entity);
     else if (action == FERRY_SIM_DO_ALLOCATE)
         decision->failed = ferry_random_chance(&entity->random, odds->allocation_failure);
-    else
+    else if (action == FERRY_SIM_DO_QP || !odds->only_qps_fail)
         decision->failed = ferry_random_chance(&entity->random, odds->device_failure);
+    if (action == FERRY_SIM_DO_QP && decision->failed && ferry_random_below(&entity->random, 2))
+        decision->failed += odds->longest_shortage_ns >> ferry_random_below(&entity->random, 4);
 }
 
 void ferry_sim_decision_draw(const struct ferry_sim_odds *odds, struct ferry_sim_entity *entity,

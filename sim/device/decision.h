@@ -75,6 +75,8 @@ struct ferry_sim_odds {
     uint32_t garbage; /* From a hostile entity; the number is odd. */
     uint32_t allocation_failure;
     uint32_t device_failure;
+    bool only_qps_fail;
+    uint32_t longest_shortage_ns; /* For which an adapter may stay out of queue pairs. */
 };
 
 /* Something with a random stream of its own: a queue pair, an endpoint, a process. */

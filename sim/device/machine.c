@@ -121,6 +121,13 @@ bool ferry_sim_call_fails(struct ferry_sim_process *process, enum ferry_sim_acti
     struct ferry_sim_decision decision;
 
     ferry_sim_decide(&process->calls, &subject, 0, &decision);
+    if (action == FERRY_SIM_DO_QP) {
+        const uint64_t now_ns = ferry_sim_now(process->machine);
+
+        if (decision.failed > 1)
+            process->short_of_qps_until_ns = now_ns + decision.failed;
+        decision.failed |= now_ns < process->short_of_qps_until_ns;
+    }
     if (decision.failed) {
         const struct ferry_sim_incident_report report = {FERRY_SIM_CALL_FAILED, process, NULL, 0,
                                                          ferry_sim_action_word(action)};

@@ -41,6 +41,7 @@ struct ferry_sim_process {
     uint32_t entities;
     uint32_t objects;  /* Of its devices, not yet destroyed. */
     uint64_t refusals; /* Calls that were told to try again. */
+    uint64_t short_of_qps_until_ns;
     struct ferry_sim_entity calls;
     char name[FERRY_SIM_PROCESS_NAME_MAX];
 };
