@@ -22,6 +22,7 @@ enum {
     PROFILE_RECEIVES = 16383, /* The fewest that any has. */
     FEW_FLOWS = 16,
     SILENCES_IN_A_TIMEOUT = 128,
+    TRIES_IN_A_TIMEOUT = 64,
     HOPS_IN_A_KEEPALIVE = 16,
 };
 
@@ -162,7 +163,7 @@ static bool is_lossy(const struct ferry_scenario *scenario)
 /* The worst of each setting among the hosts. */
 struct extremes {
     double timeout_ns;
-    double at_once; /* Ring entries in flight. */
+    double at_once; /* Ring entries in flight, or messages on the bus. */
     double budget;
     double datagrams;
     double rnr_delay_ns;
@@ -188,6 +189,7 @@ static struct extremes extremes_of(const struct ferry_scenario *scenario)
         worst.at_once =
             fmin(worst.at_once,
                  config->credit_window ? ferry_min32(depth, config->credit_window) : depth);
+        worst.at_once = fmin(worst.at_once, device->bus_queue);
         worst.budget = fmin(worst.budget, config->send_budget);
         worst.datagrams =
             fmin(worst.datagrams, ferry_min32(config->datagram_depth, device->max_datagrams));
@@ -211,7 +213,7 @@ static double excess_of_slowness(const struct fitter *fitter)
     /* The connects of a crowd take turns in one ring, and each may be held back. */
     const double turns = fmax(0, demand.flows - FEW_FLOWS) / worst.at_once;
     double needed_ns = (HOPS_IN_A_TIMEOUT + 4 * demand.links + 16 * turns) * demand.hop_ns +
-                       turns * 2 * FERRY_COST_DELAY_NS + 8 * demand.backlog_ns;
+                       turns * 4 * FERRY_COST_DELAY_NS + 8 * demand.backlog_ns;
 
     /* Reads beyond the adapter's limit take a round trip each, and all else is behind them. */
     needed_ns += 4 * fmin(worst.reads, demand.operations * demand.pieces) / worst.reads_at_once *
@@ -228,8 +230,13 @@ static double excess_of_slowness(const struct fitter *fitter)
     if (worst.budget < 2 * demand.links && demand.failures > 0)
         needed_ns += 2 * worst.retrying_ns;
     /* Datagrams that find no receive get through once the others' flood is over. */
-    if (scenario->workload.ops & FERRY_WORKLOAD_MESSAGE && demand.flows > FEW_FLOWS)
+    if (scenario->workload.ops & FERRY_WORKLOAD_MESSAGE && demand.flows > FEW_FLOWS) {
         needed_ns += 2 * demand.operations / cluster->hosts / worst.datagrams * demand.hop_ns;
+        /* Each try at a lost one waits in line behind those of every other pair. */
+        if (is_lossy(scenario))
+            needed_ns += TRIES_IN_A_TIMEOUT * demand.flows / cluster->hosts / worst.datagrams *
+                         (demand.hop_ns + FERRY_COST_DELAY_NS / 4.0);
+    }
     return needed_ns / worst.timeout_ns;
 }
 

@@ -509,6 +509,16 @@ static void draw_restarts(struct ferry_draft *draft)
     }
 }
 
+/* Garbage mostly ends its link or rank at once, so a run tries only a check or two of very many. */
+static void draw_garbage(struct ferry_draft *draft)
+{
+    struct ferry_scenario *scenario = draft->scenario;
+
+    *(ferry_one_in(draft->random, 3) ? &scenario->faults.garbage_ranks
+                                     : &scenario->faults.garbage_peers) = 1;
+    scenario->workload.ops |= FERRY_WORKLOAD_READ | FERRY_WORKLOAD_ATOMIC;
+}
+
 /* Operations may fail after these, which would hide a deadlock: half of all runs have none. */
 static void draw_failures(struct ferry_draft *draft)
 {
@@ -518,6 +528,14 @@ static void draw_failures(struct ferry_draft *draft)
         ferry_field_reset(counts[i], &draft->scenario->faults);
     if (!ferry_one_in(draft->random, draft->real ? 10 : 2))
         return;
+    /* By itself, a shortage explains little. */
+    if (!draft->real && ferry_one_in(draft->random, 8)) {
+        struct ferry_faults *faults = &draft->scenario->faults;
+
+        *(ferry_one_in(draft->random, 2) ? &faults->allocation_fail : &faults->registration_fail) =
+            FERRY_ONE_OF(draft->random, 2, 5, 10, 30) * PERCENT;
+        return;
+    }
     for (uint32_t left = FERRY_ONE_OF(draft->random, 1, 1, 1, 2, 2, 4); left; left--) {
         if (ferry_one_in(draft->random, 2))
             draw_mistakes(draft);
@@ -528,6 +546,8 @@ static void draw_failures(struct ferry_draft *draft)
         return;
     if (ferry_one_in(draft->random, 5))
         draw_restarts(draft);
+    else if (ferry_one_in(draft->random, 8))
+        draw_garbage(draft);
     /* A failure must also find work that a device has just refused. */
     if (ferry_one_in(draft->random, 4))
         draft->scenario->faults.post_fail = FERRY_ONE_OF(draft->random, 30, 60) * PERCENT;

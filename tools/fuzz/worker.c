@@ -121,13 +121,17 @@ static int choose_recipe(struct ferry_fuzz_state *state, const struct ferry_aim 
 }
 
 static bool run_passes(struct ferry_fuzz_state *state, const struct ferry_runner *runner,
-                       const struct ferry_scenario *scenario, struct ferry_result *result)
+                       const struct ferry_scenario *scenario, uint64_t deadline_ns,
+                       struct ferry_result *result)
 {
+    const uint64_t began_ns = ferry_clock_ns();
+    const uint64_t left_ns = deadline_ns > began_ns ? deadline_ns - began_ns : 1;
     const uint64_t limit_ns =
         runner->real ? 0
                      : ferry_trial_cpu_limit(scenario) +
                            (uint64_t)(LIMIT_TIMES_COST * ferry_cost_expected(scenario));
-    const struct ferry_sim_options options = {.brief = true, .patience_ns = limit_ns / 2};
+    const struct ferry_sim_options options = {.brief = true,
+                                              .patience_ns = ferry_min64(limit_ns / 2, left_ns)};
 
     memset(result, 0, sizeof(*result));
     ferry_child_limit(limit_ns);
@@ -135,7 +139,7 @@ static bool run_passes(struct ferry_fuzz_state *state, const struct ferry_runner
     ferry_child_limit(0);
     if (state->status == -ETIME) {
         state->status = 0;
-        state->runs_cut_short++;
+        state->runs_cut_short += limit_ns / 2 <= left_ns;
         ferry_string_copy(result->untested, sizeof(result->untested),
                           "it took many times as long as expected, and was cut short");
         return false;
@@ -154,7 +158,7 @@ static void run_again(struct ferry_fuzz_state *state, const struct ferry_runner 
     struct ferry_result result;
 
     state->runs_repeated++;
-    if (run_passes(state, runner, scenario, &result) && result.digest != digest) {
+    if (run_passes(state, runner, scenario, FERRY_NEVER, &result) && result.digest != digest) {
         ferry_finding_report(&state->finding, FERRY_FINDING_CRASH, "determinism",
                              "Two runs of one scenario had the digests %016" PRIx64
                              " and %016" PRIx64 ". Something read memory that it had not set, or "
@@ -200,7 +204,10 @@ static void run_one(struct ferry_fuzz_state *state, const struct ferry_campaign_
         return;
 
     ferry_coverage_begin(corpus ? &corpus->comparisons : NULL);
-    const bool passed = run_passes(state, options->runner, &scenario, &result);
+    /* A large run would keep the other workers waiting at the end. A given one must run whole. */
+    const bool passed = run_passes(
+        state, options->runner, &scenario,
+        size == FERRY_RUN_SMALL || aim->given ? FERRY_NEVER : state->deadline_ns, &result);
     const struct ferry_coverage coverage = ferry_coverage_read();
     const uint64_t cost_ns = ferry_cost_spent(&scenario, &result);
 
@@ -210,7 +217,8 @@ static void run_one(struct ferry_fuzz_state *state, const struct ferry_campaign_
     state->ops += result.ops.posted;
     for (uint32_t mark = 0; mark < FERRY_MARK_COUNT; mark++)
         state->marks[mark] += result.marks[mark];
-    ferry_explored_note(&state->explored, &scenario, &result, &coverage);
+    if (passed || state->finding.kind != FERRY_FINDING_NONE)
+        ferry_explored_note(&state->explored, &scenario, &result, &coverage);
     if (passed && corpus)
         ferry_corpus_offer(corpus, &state->recipe, &result, &coverage, cost_ns);
     if (passed && !options->runner->real && ferry_random_below(&random, REPEATED_ONE_IN) == 0)
