@@ -255,8 +255,8 @@ static bool are_answers(const struct ferry_wr *wrs, uint32_t count)
 /* Its success says only that its buffer is free, and it has none. */
 static bool hold_answer(struct ofi_qp *qp, const struct ferry_wr *wr)
 {
-    if (wr->opcode != FERRY_WR_WRITE_IMMEDIATE || qp->socket < 0 || qp->unconfirmed ||
-        qp->state != OFI_QP_CONNECTED || ferry_list_linked(&qp->failed_node) ||
+    if (wr->opcode != FERRY_WR_WRITE_IMMEDIATE || qp->socket < 0 || qp->receives ||
+        qp->unconfirmed || qp->state != OFI_QP_CONNECTED || ferry_list_linked(&qp->failed_node) ||
         !ferry_ofi_delay_answer(&qp->domain->fabric->delay, qp, wr->immediate, ferry_clock_ns()))
         return false;
     next_work(qp, wr)->succeeded = true;

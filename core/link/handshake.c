@@ -351,13 +351,19 @@ static struct ferry_link *find_or_create(struct ferry_share *share,
         return link;
     if (link && ferry_reached(link->peer_number, request->from_link))
         return NULL;
+
+    /* Its connects move to the new one, and must still hear of a shortage in time. */
+    const uint32_t ticks = link && link->short_of_resources && !link->opened ? link->ticks : 0;
+
     if (link) {
         FERRY_MARK(link->transport, link_replaced);
         link->may_retry = true;
         ferry_link_fail(link, FERRY_LINK_LOST);
     }
-    return create(share, &request->from, !request->active, &link, &(enum ferry_resource){0}) ? NULL
-                                                                                             : link;
+    if (create(share, &request->from, !request->active, &link, &(enum ferry_resource){0}))
+        return NULL;
+    link->ticks = ticks;
+    return link;
 }
 
 static void answer_no_link(struct ferry_transport *transport, const struct ferry_datagram *datagram)

@@ -276,6 +276,22 @@ static void test_link_that_nobody_answers_or_uses_gives_up(void **state)
     assert_in_range(ends[0].counts.counters[FERRY_COUNTER_datagrams_resent], 30, 300);
 }
 
+static void test_shortage_ends_a_link_in_time_though_its_peer_keeps_replacing_it(void **state)
+{
+    (void)state;
+    ends[1].transport.receives_reserved = ends[1].transport.receives_posted =
+        ends[1].config.receive_depth;
+    for (uint32_t try = 0; ends[1].status != FERRY_NO_RESOURCES; try++) {
+        struct ferry_link *link = get(0);
+
+        assert_in_range(try, 0, 2);
+        run_for(ends[1].config.connect_timeout_ns / 5);
+        if (ends[1].status != FERRY_NO_RESOURCES)
+            ferry_link_fail(link, FERRY_TIMED_OUT);
+    }
+    ends[1].transport.receives_reserved = ends[1].transport.receives_posted = 0;
+}
+
 static void test_restart_keeps_the_link_and_its_place_in_the_rings(void **state)
 {
     struct ferry_link *link = get(0);
@@ -360,6 +376,7 @@ int main(void)
         LINK_TEST(test_ends_settle_on_the_smaller_params),
         LINK_TEST(test_close_reaches_the_peer_and_gives_everything_back),
         LINK_TEST(test_link_that_nobody_answers_or_uses_gives_up),
+        LINK_TEST(test_shortage_ends_a_link_in_time_though_its_peer_keeps_replacing_it),
         EMBEDDED_TEST(test_restart_keeps_the_link_and_its_place_in_the_rings),
         EMBEDDED_TEST(test_restart_stands_for_a_lost_ready),
         LINK_TEST(test_each_of_many_jobs_has_receives_for_many_links),
