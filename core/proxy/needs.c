@@ -64,14 +64,13 @@ static uint64_t count_links_that_fit(const struct ferry_core *core)
     return count;
 }
 
-/* Every link may have a datagram on its way out, beside the receives that are kept posted. */
+/* Even one link may fill the queue of datagrams, beside the receives that are kept posted. */
 static void add_packets(const struct ferry_core *core, struct ferry_needs *needs)
 {
     const struct ferry_config *config = &core->config;
     const struct ferry_packets *packets = &core->transport.packets;
-    const uint64_t wanted =
-        ferry_min64(config->datagram_depth + ferry_min64(needs->links, config->datagram_depth),
-                    config->packet_limit);
+    const uint64_t wanted = ferry_min64((needs->links ? 2 : 1) * (uint64_t)config->datagram_depth,
+                                        config->packet_limit);
 
     for (uint64_t total = packets->total; total < wanted; total += config->packet_block) {
         add_state(needs, 1, config->packet_block * sizeof(struct ferry_packet));
