@@ -7,7 +7,8 @@
 enum {
     /* Three hash tables hold a link, its path and its queue pairs, and may be a quarter full. */
     BUCKETS_PER_LINK = 4 * 4,
-    FIRST_BUCKETS = 4 * 16, /* Of those, and of the table of jobs. */
+    FIRST_BUCKETS = 4 * 16,  /* Of those, and of the table of jobs. */
+    DATAGRAMS_PER_LINK = 16, /* At once: a handshake, with repeats and the answers to the peer's. */
 };
 
 static void add_state(struct ferry_needs *needs, uint64_t count, size_t size)
@@ -64,13 +65,13 @@ static uint64_t count_links_that_fit(const struct ferry_core *core)
     return count;
 }
 
-/* Even one link may fill the queue of datagrams, beside the receives that are kept posted. */
+/* For datagrams on their way out, beside the receives that are kept posted. */
 static void add_packets(const struct ferry_core *core, struct ferry_needs *needs)
 {
     const struct ferry_config *config = &core->config;
     const struct ferry_packets *packets = &core->transport.packets;
-    const uint64_t wanted = ferry_min64((needs->links ? 2 : 1) * (uint64_t)config->datagram_depth,
-                                        config->packet_limit);
+    const uint64_t sent = ferry_min64(DATAGRAMS_PER_LINK * needs->links, config->datagram_depth);
+    const uint64_t wanted = ferry_min64(config->datagram_depth + sent, config->packet_limit);
 
     for (uint64_t total = packets->total; total < wanted; total += config->packet_block) {
         add_state(needs, 1, config->packet_block * sizeof(struct ferry_packet));
