@@ -103,6 +103,7 @@ static void tick(struct ferry_timer *timer)
     /* A peer that computes for hours need not be called several times a second. */
     const bool slowly = ++link->ticks > transport->timeout_ticks && link->opened;
 
+    link->answered_stale = false;
     if (gives_up(link))
         return;
     ferry_timer_start(timer, slowly ? &transport->keepalive_timers : &transport->retry_timers,
@@ -117,6 +118,7 @@ static void begin(struct ferry_link *link)
 {
     link->state = FERRY_LINK_CONNECTING;
     link->peer_ready = false;
+    link->answered_stale = false;
     link->ticks = 0;
     ferry_link_start_ticks(link, tick);
 }
@@ -309,7 +311,9 @@ static void take_handshake(struct ferry_link *link, const struct ferry_datagram 
         /* Its REPLY may be lost, and the peer's timeout may be far shorter than its own ticks. */
         note_stale(link);
         offer(link);
-    } else if (ahead < 0 && link->state == FERRY_LINK_CONNECTING) {
+    } else if (ahead < 0 && link->state == FERRY_LINK_CONNECTING && !link->answered_stale) {
+        /* Once a tick. Each answer is answered, so a backlog of them would feed itself. */
+        link->answered_stale = true;
         offer(link);
     } else {
         note_stale(link);

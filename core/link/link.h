@@ -113,6 +113,7 @@ struct ferry_link {
     struct ferry_timer timer; /* For the handshake, a silent peer, or the close. */
     uint32_t ticks;
     bool peer_ready;
+    bool answered_stale;
     bool short_of_resources;
     bool sends_close;
     bool has_last_tails;

@@ -115,6 +115,18 @@ static void test_keepalives_leave_a_small_budget_to_the_work_of_many_links(void 
     assert_int_equal(counter("link_restarts"), 0);
 }
 
+static void test_restarts_on_a_slow_link_do_not_feed_on_doubled_datagrams(void **state)
+{
+    (void)state;
+    LOAD(NULL, "cluster.hosts=1", "cluster.ranks_per_host=10", "cluster.role=mixed",
+         "workload.size=0..58", "workload.rounds=1", "faults.datagram_duplicate=100%",
+         "schedule.policy=in_order", "proxy.stall_timeout=80s", "proxy.connect_timeout=80s",
+         "device.link_bandwidth=12000B/s");
+    expect_pass(NULL);
+    assert_true(counter("link_restarts") > 0);
+    assert_in_range(result.datagrams, 1, 5000);
+}
+
 static uint64_t last_completion_ns[2]; /* By job. */
 static uint64_t successes[2];
 static uint32_t faults;
@@ -245,6 +257,7 @@ int main(void)
         SIM_TEST(test_crashes_fail_operations_and_nothing_else),
         SIM_TEST(test_a_long_message_resends_only_what_was_lost),
         SIM_TEST(test_keepalives_leave_a_small_budget_to_the_work_of_many_links),
+        SIM_TEST(test_restarts_on_a_slow_link_do_not_feed_on_doubled_datagrams),
         SIM_TEST(test_a_rank_stopped_for_good_holds_up_only_its_own_connections),
         SIM_TEST(test_messages_end_when_a_stopped_sender_holds_the_only_receive),
         SIM_TEST(test_every_fault_strikes_and_is_survived),
